@@ -1,0 +1,1 @@
+//! The node daemon, its job supervisors and the local socket.

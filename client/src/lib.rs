@@ -1,0 +1,1 @@
+//! Typed access to a cluster: TLS, finding the leader, retries.

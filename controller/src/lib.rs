@@ -1,0 +1,1 @@
+//! The controller daemon: services, authorisation and the leader's loop.

@@ -1,0 +1,22 @@
+//! Compiles every file in `berth/` with protox, so that building needs no `protoc`.
+
+use std::error::Error;
+use std::fs;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=berth");
+    let mut files =
+        fs::read_dir("berth")?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+    files.sort();
+    tonic_prost_build::configure()
+        .build_transport(false)
+        // Large payloads pass through uncopied. Whatever the state keeps stays a Vec, since a slice
+        // would keep its whole message alive.
+        .bytes(".berth.Submit")
+        .bytes(".berth.Content.data")
+        .bytes(".berth.ContentRecord")
+        .bytes(".berth.Launch")
+        .bytes(".berth.Rows")
+        .compile_fds(protox::compile(files, ["."])?)?;
+    Ok(())
+}

@@ -1,0 +1,35 @@
+//! Protocol buffer types for the wire and the disk.
+//!
+//! Field numbers are a stored format: never renumber or reuse one. Times are milliseconds since the
+//! epoch on the cluster's clock, and a zero count means "not asked for" unless a field says otherwise.
+
+#[allow(clippy::all, clippy::undocumented_unsafe_blocks, reason = "generated")]
+mod generated {
+    tonic::include_proto!("berth");
+}
+
+pub use generated::*;
+
+/// The largest gRPC message that any berth process accepts.
+pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
+
+/// A time limit, in seconds, that never runs out.
+pub const UNLIMITED: u32 = u32::MAX;
+
+impl Refusal {
+    /// `detail` is one line for a person, with the numbers that matter.
+    pub fn new(cause: Cause, detail: impl Into<String>) -> Self {
+        Self { cause: cause.into(), detail: detail.into(), subject: String::new() }
+    }
+
+    /// Names the job or node that this refusal concerns, where a request names several.
+    pub fn about(self, subject: impl ToString) -> Self {
+        Self { subject: subject.to_string(), ..self }
+    }
+}
+
+impl From<Refusal> for Reply {
+    fn from(refusal: Refusal) -> Self {
+        Self { refusals: vec![refusal], ..Self::default() }
+    }
+}

@@ -1,0 +1,1 @@
+//! openraft wiring: transport, membership and the read barrier.

@@ -1,0 +1,1 @@
+//! Slurm's language: options, fields, values, host lists and slurm.conf.

@@ -1,0 +1,1 @@
+//! The replicated state of a cluster, and the commands that change it.

@@ -1,0 +1,1 @@
+//! The Raft log on sled, snapshot files and job history.
