@@ -1,0 +1,116 @@
+//! Slurm's commands, and what they share: how they fail, warn and name users.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+
+use berth_slurm::text::{printable, quoted};
+use berth_slurm::values::ValueError;
+use berth_slurm::{SLURM_VERSION, getopt};
+use nix::unistd::User;
+
+/// Why a command failed: one line for stderr, and an exit code, 1 unless changed.
+#[derive(Debug)]
+pub struct Error {
+    text: String,
+    lead: Lead,
+    code: u8,
+}
+
+/// How the line begins. Slurm uses all three, and tools match on them.
+#[derive(Clone, Copy, Debug)]
+enum Lead {
+    CommandAndError,
+    Command,
+    Nothing,
+}
+
+impl Error {
+    /// Printed as `squeue: error: TEXT`.
+    pub fn new(text: impl Display) -> Self {
+        Self { text: text.to_string(), lead: Lead::CommandAndError, code: 1 }
+    }
+
+    /// Printed as it is, such as `slurm_load_jobs error: ...`.
+    pub fn bare(text: impl Display) -> Self {
+        Self { lead: Lead::Nothing, ..Self::new(text) }
+    }
+
+    /// For an option of Slurm's that berth does not have.
+    pub fn unsupported(long: &str, why: &str) -> Self {
+        Self::new(format!("--{long} is not supported: {why}"))
+    }
+
+    pub fn with_code(self, code: u8) -> Self {
+        Self { code, ..self }
+    }
+
+    /// Prints the line, and returns the exit code.
+    pub fn report(&self, command: &str) -> ExitCode {
+        let text = printable(&self.text);
+        print_error_line(match self.lead {
+            Lead::CommandAndError => format!("{command}: error: {text}"),
+            Lead::Command => format!("{command}: {text}"),
+            Lead::Nothing => text.into_owned(),
+        });
+        ExitCode::from(self.code)
+    }
+}
+
+impl From<getopt::Error> for Error {
+    fn from(error: getopt::Error) -> Self {
+        Self { lead: Lead::Command, ..Self::new(error) }
+    }
+}
+
+impl From<ValueError> for Error {
+    fn from(error: ValueError) -> Self {
+        Self::new(error)
+    }
+}
+
+/// A failure to write the command's output.
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::new(format!("cannot write the output: {error}"))
+    }
+}
+
+/// Ends a command, reporting its error if it has one.
+pub fn finish(command: &str, result: Result<ExitCode, Error>) -> ExitCode {
+    result.unwrap_or_else(|error| error.report(command))
+}
+
+/// A warning that Slurm would not print. Tools take any surprise for a failure, so only a terminal gets it.
+pub fn warn(command: &str, text: impl Display) {
+    if io::stderr().is_terminal() {
+        print_error_line(format!("{command}: warning: {}", printable(&text.to_string())));
+    }
+}
+
+/// In one write, so that commands sharing a log do not mix their lines. A failure has nowhere to be reported.
+fn print_error_line(line: String) {
+    let _ = io::stderr().write_all((line + "\n").as_bytes());
+}
+
+/// Prints `text` and a newline on stdout, as the whole of a command's work.
+pub fn print(text: impl Display) -> Result<ExitCode, Error> {
+    io::stdout().write_all(format!("{text}\n").as_bytes())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Answers `--version`. Tools read the second word as Slurm's version.
+pub fn print_version() -> Result<ExitCode, Error> {
+    print(format_args!("slurm {SLURM_VERSION} (berth {})", env!("CARGO_PKG_VERSION")))
+}
+
+/// The uid for a user's name, or for a uid in digits.
+pub fn uid_of(name: &str) -> Result<u32, Error> {
+    let invalid = |why: &dyn Display| Error::new(format!("Invalid user name: {} ({why})", quoted(name)));
+    match (User::from_name(name), name.parse()) {
+        (Ok(Some(user)), _) => Ok(user.uid.as_raw()),
+        (_, Ok(uid)) => Ok(uid),
+        (Ok(None), _) => Err(invalid(&"no such user")),
+        (Err(error), _) => Err(invalid(&error)),
+    }
+}

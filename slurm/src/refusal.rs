@@ -1,0 +1,37 @@
+//! Slurm's words for each way in which the cluster refuses a request. Tools match on them.
+
+use berth_proto::{Cause, Refusal};
+
+/// What Slurm prints for this cause.
+pub fn text(cause: Cause) -> &'static str {
+    match cause {
+        Cause::InvalidRequest => "Invalid argument",
+        Cause::Denied => "Access/permission denied",
+        // Slurm has no words for this, and it must not be any that make a tool submit again.
+        Cause::OutcomeUnknown => "Outcome unknown",
+        Cause::InvalidJob => "Invalid job id specified",
+        Cause::AlreadyEnded => "Job has already finished",
+        Cause::NotPending => "Job is no longer pending execution",
+        Cause::NotStarted => "Job is pending execution",
+        Cause::NotRequeueable => "Requested operation is presently disabled",
+        Cause::InvalidPartition => "Invalid partition name specified",
+        Cause::PartitionClosed => "Required partition not available (inactive or drain)",
+        Cause::InvalidNode => "Invalid node name specified",
+        Cause::InvalidNodeState => "Invalid node state specified",
+        Cause::NoSuchResources => "Requested node configuration is not available",
+        Cause::TimeLimit => "Requested time limit is invalid (missing or exceeds some limit)",
+        Cause::InvalidArray => "Invalid job array specification",
+        Cause::InvalidDependency => "Job dependency problem",
+        Cause::OverCapacity | Cause::Stale => "Resource temporarily unavailable",
+    }
+}
+
+/// Slurm's words, then berth's detail in brackets.
+pub fn describe(refusal: &Refusal) -> String {
+    with_detail(text(refusal.cause()), &refusal.detail)
+}
+
+/// `words`, then `detail` in brackets if there is any.
+pub fn with_detail(words: &str, detail: &str) -> String {
+    if detail.is_empty() { words.to_owned() } else { format!("{words} ({detail})") }
+}

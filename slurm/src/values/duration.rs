@@ -1,0 +1,57 @@
+//! Durations in seconds, where [`UNLIMITED`] never runs out.
+
+use berth_proto::UNLIMITED;
+
+use super::{ValueError, number};
+
+const DAY: u64 = 86_400;
+
+/// Reads `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M`, `D-H:M:S` or `UNLIMITED`, to the second.
+pub fn parse_duration(text: &str) -> Result<u32, ValueError> {
+    if ["-1", "unlimited", "infinite"].iter().any(|word| text.eq_ignore_ascii_case(word)) {
+        return Ok(UNLIMITED);
+    }
+    let invalid = |advice| ValueError::new(text, "a time", advice);
+    let seconds = seconds(text).ok_or_else(|| invalid("use minutes, M:S, H:M:S, D-H, D-H:M or D-H:M:S"))?;
+    // Leaves room to round up to a minute without reaching UNLIMITED.
+    let seconds = u32::try_from(seconds).ok().filter(|&seconds| seconds < UNLIMITED - 60);
+    seconds.ok_or_else(|| invalid("the longest is 49710 days, then UNLIMITED"))
+}
+
+fn seconds(text: &str) -> Option<u64> {
+    let field = |text| number::<u32>(text).map(u64::from);
+    let (days, clock) = match text.split_once('-') {
+        Some((days, clock)) => (Some(field(days)?), clock),
+        None => (None, text),
+    };
+    let fields: Vec<u64> = clock.splitn(3, ':').map(field).collect::<Option<_>>()?;
+    let units: &[u64] = if days.is_some() || fields.len() == 3 { &[3600, 60, 1] } else { &[60, 1] };
+    Some(days.unwrap_or(0) * DAY + fields.iter().zip(units).map(|(count, unit)| count * unit).sum::<u64>())
+}
+
+/// A duration as a job's time limit: rounded up to a minute, and zero for no limit.
+pub fn parse_time_limit(text: &str) -> Result<u32, ValueError> {
+    Ok(match parse_duration(text)? {
+        0 | UNLIMITED => UNLIMITED,
+        seconds => seconds.next_multiple_of(60),
+    })
+}
+
+/// As `squeue` and `sinfo` print it: `0:05`, `1:02:03`, `2-00:00:00`, `UNLIMITED`.
+pub fn format_duration(seconds: u32) -> String {
+    match seconds {
+        ..3600 => format!("{}:{:02}", seconds / 60, seconds % 60),
+        3600..86_400 => format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60),
+        _ => format_duration_padded(seconds),
+    }
+}
+
+/// As `scontrol` and `sacct` print it: `00:00:05`, `2-00:00:00`, `UNLIMITED`.
+pub fn format_duration_padded(seconds: u32) -> String {
+    let clock = format!("{:02}:{:02}:{:02}", seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
+    match u64::from(seconds) / DAY {
+        _ if seconds == UNLIMITED => "UNLIMITED".to_owned(),
+        0 => clock,
+        days => format!("{days}-{clock}"),
+    }
+}
