@@ -1,1 +1,28 @@
-//! Typed access to a cluster: TLS, finding the leader, retries.
+//! Typed access to a cluster: certificates, mutual TLS, finding the leader, retries, spreading reads.
+//!
+//! A command uses [`Local`] to reach the agent on its host, and the agent uses [`Controllers`] to reach
+//! the cluster. Between them they keep three promises:
+//!
+//! - Every try of a write carries the same request id, so it is applied at most once.
+//! - A write is reported as never sent only if no try of it can have reached a log.
+//! - A query is retried only until its first rows, so a listing is whole or ends in an error.
+
+mod authority;
+mod controllers;
+mod failure;
+mod identity;
+mod local;
+mod members;
+mod metadata;
+mod socket;
+mod transport;
+mod view;
+
+pub use authority::Authority;
+pub use controllers::{Controllers, RowStream};
+pub use failure::not_leader;
+pub use identity::{Identity, IdentityError, Peer, Role};
+pub use local::{Error, Local};
+pub use metadata::{Credentials, stamp_time};
+pub use socket::{DEFAULT_SOCKET, SOCKET_VARIABLE, ShortPath};
+pub use transport::{Channel, incoming};

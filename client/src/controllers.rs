@@ -1,0 +1,205 @@
+//! An agent's access to the cluster: writes go to the leader, reads to followers, and a call that meets
+//! a dead, deposed or silent controller moves on to another.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use berth_proto as pb;
+use berth_proto::cluster_client::ClusterClient;
+use futures_util::future::join_all;
+use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+use tonic::{Request, Status};
+
+use crate::failure::{describe, is_transient, may_have_applied, pause, unsent};
+use crate::identity::{Identity, IdentityError};
+use crate::members::{Member, Members, SILENCE};
+use crate::metadata::Credentials;
+use crate::transport::Channel;
+use crate::view::{Route, Seen, View};
+
+/// How long a call looks for a controller before it hands the cause to the command, which asks again.
+const SEARCH: Duration = Duration::from_secs(2);
+/// How long a call stays with a silent controller when there is no other.
+pub(crate) const LAST_RESORT: Duration = Duration::from_secs(5);
+/// A call that has taken this long has its controller probed.
+const SLOW: Duration = Duration::from_millis(100);
+/// While calls succeed, the view is renewed this often.
+const FRESH: Duration = Duration::from_secs(1);
+/// The shortest pause between probes while a command waits.
+const COMMAND_PAUSE: Duration = Duration::from_millis(10);
+/// A node's stream is less eager, since every node loses the leader at once.
+const NODE_PAUSE: Duration = Duration::from_millis(50);
+/// A change in the clock offset that delays in the network do not explain.
+const CLOCK_JUMP_MS: u64 = 1000;
+
+pub type RowStream = BoxStream<'static, Result<pb::Rows, Status>>;
+
+#[derive(Clone)]
+pub struct Controllers {
+    members: Arc<Members>,
+    turn: Arc<AtomicUsize>,
+}
+
+impl Controllers {
+    /// `members` has each controller's id and `HOST:PORT`. Must be called within a runtime.
+    pub fn new(identity: Identity, members: BTreeMap<u64, String>) -> Result<Self, IdentityError> {
+        let turn = Arc::new(AtomicUsize::new(fastrand::usize(..)));
+        Ok(Self { members: Arc::new(Members::new(&identity, members)?), turn })
+    }
+
+    /// Pass a failure on to the command as it is: it tells whether the write may have been applied.
+    pub async fn write(&self, user: Credentials, write: pb::WriteRequest) -> Result<pb::Reply, Status> {
+        let send = |mut client: ClusterClient<Channel>| {
+            let (mut write, offset) = (write.clone(), self.members.clock_offset_ms());
+            if let Some(id) = &mut write.id {
+                id.issued_ms = id.issued_ms.saturating_add(offset);
+            }
+            async move {
+                let response = client.write(request(user, write)).await?;
+                self.members.note_time(response.metadata());
+                Ok((response.into_inner(), offset))
+            }
+        };
+        let (reply, offset) = self.call(Route::Leader, &send).await?;
+        let too_old = reply.refusals.iter().any(|refusal| refusal.cause() == pb::Cause::OutcomeUnknown);
+        if too_old && offset.abs_diff(self.members.clock_offset_ms()) > CLOCK_JUMP_MS {
+            return Ok(self.call(Route::Leader, &send).await?.0);
+        }
+        Ok(reply)
+    }
+
+    /// Returns once the first rows are in. A failure after that ends the stream with an error.
+    pub async fn query(&self, user: Credentials, query: pb::QueryRequest) -> Result<RowStream, Status> {
+        let open = |mut client: ClusterClient<Channel>| {
+            let query = request(user, query.clone());
+            async move {
+                let mut rest = client.query(query).await?.into_inner();
+                Ok((rest.message().await?, rest))
+            }
+        };
+        let (first, rest) = self.call(Route::Reader, open).await?;
+        let rest = rest.map_err(|status| Status::unavailable(describe(&status)));
+        Ok(stream::iter(first.map(Ok)).chain(rest).boxed())
+    }
+
+    pub async fn wait(&self, user: Credentials, wait: pb::WaitRequest) -> Result<pb::WaitReply, Status> {
+        let send = |mut client: ClusterClient<Channel>| async move {
+            Ok(client.wait(request(user, wait)).await?.into_inner())
+        };
+        self.call(Route::Reader, send).await
+    }
+
+    /// Asks every controller. Names no leader unless a majority answers.
+    pub async fn status(&self) -> pb::ClusterStatus {
+        let ask = |member| self.status_of(member);
+        let controllers = join_all(self.members.all.values().map(ask)).await;
+        let view = self.members.view.borrow();
+        pb::ClusterStatus { leader: view.leader().filter(|_| view.lost_quorum().is_none()), controllers }
+    }
+
+    async fn status_of(&self, member: &Arc<Member>) -> pb::ControllerStatus {
+        let own = timeout(SILENCE, self.members.ask(member)).await.unwrap_or_else(|_| {
+            self.members.record(member.id, Seen::Silent);
+            None
+        });
+        pb::ControllerStatus { id: member.id, address: member.address.clone(), ..own.unwrap_or_default() }
+    }
+
+    /// Waits, for as long as it takes, for a controller that says it leads.
+    pub async fn leader(&self) -> (u64, Channel) {
+        let began = Instant::now();
+        let mut view = self.members.view.subscribe();
+        loop {
+            if let Some(leader) = self.pick(Route::Leader, &mut view) {
+                return (leader.id, leader.channel.clone());
+            }
+            let jitter = 1.0 + fastrand::f64() / 2.0;
+            self.look_again(&mut view, pause(began.elapsed(), NODE_PAUSE).mul_f64(jitter)).await;
+        }
+    }
+
+    /// Takes a controller that has failed or gone quiet out of use, until it answers a probe.
+    pub fn suspect(&self, id: u64) {
+        self.members.record(id, Seen::Failed("no answer".into()));
+    }
+
+    async fn call<T, F>(&self, route: Route, send: impl Fn(ClusterClient<Channel>) -> F) -> Result<T, Status>
+    where
+        F: Future<Output = Result<T, Status>>,
+    {
+        let began = Instant::now();
+        let mut view = self.members.view.subscribe();
+        let mut cause = None;
+        let mut in_doubt = false;
+        self.members.refresh(FRESH);
+        while began.elapsed() < SEARCH {
+            let Some(member) = self.pick(route, &mut view) else {
+                self.look_again(&mut view, pause(began.elapsed(), COMMAND_PAUSE)).await;
+                continue;
+            };
+            let result = tokio::select! {
+                biased;
+                result = send(member.client()) => result.inspect_err(|status| self.blame(member.id, status)),
+                () = self.hopeless(route, member.id) => Err(Status::unavailable("no answer")),
+            };
+            match result {
+                Ok(answer) => return Ok(answer),
+                Err(status) if is_transient(&status) => {
+                    in_doubt |= route == Route::Leader && may_have_applied(&status);
+                    cause = Some(format!("controller {}: {}", member.id, describe(&status)));
+                }
+                // This refusal says nothing of the earlier try.
+                Err(status) if in_doubt => return Err(Status::unavailable(status.message())),
+                Err(status) => return Err(Status::new(status.code(), status.message())),
+            }
+        }
+        let cause = view.borrow().lost_quorum().or(cause);
+        let cause = cause.unwrap_or_else(|| "the controllers have no leader".into());
+        Err(if in_doubt { Status::unavailable(cause) } else { unsent(cause) })
+    }
+
+    fn blame(&self, id: u64, status: &Status) {
+        if is_transient(status) {
+            self.members.record(id, Seen::Failed(describe(status)));
+        }
+    }
+
+    fn pick(&self, route: Route, view: &mut watch::Receiver<View>) -> Option<&Arc<Member>> {
+        let turn = if route == Route::Reader { self.turn.fetch_add(1, Ordering::Relaxed) } else { 0 };
+        self.members.all.get(&view.borrow_and_update().pick(route, turn)?)
+    }
+
+    /// Probes, and waits for news or for `pause`.
+    async fn look_again(&self, view: &mut watch::Receiver<View>, pause: Duration) {
+        // Half, since the probes that the last round sent ended a little after it began.
+        self.members.refresh(pause / 2);
+        timeout(pause, view.changed()).await.ok();
+    }
+
+    /// Returns when a call to `id` is no longer worth waiting for.
+    async fn hopeless(&self, route: Route, id: u64) {
+        let began = Instant::now();
+        sleep(SLOW).await;
+        let mut view = self.members.view.subscribe();
+        loop {
+            let give_up = {
+                let view = view.borrow_and_update();
+                view.has_better(route, id) || view.is_silent(id) && began.elapsed() > LAST_RESORT
+            };
+            if give_up {
+                return;
+            }
+            self.look_again(&mut view, pause(began.elapsed(), SLOW / 2)).await;
+        }
+    }
+}
+
+fn request<T>(user: Credentials, message: T) -> Request<T> {
+    let mut request = Request::new(message);
+    user.stamp(&mut request);
+    request
+}

@@ -1,0 +1,214 @@
+//! A command's access to the cluster, through the agent on its host.
+//!
+//! Every command pays for this at start-up, so it starts no thread and reads no file.
+
+use std::cell::Cell;
+use std::io::{self, ErrorKind, Write};
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{env, error};
+
+use berth_proto as pb;
+use berth_proto::cluster_client::ClusterClient;
+use hyper_util::rt::TokioIo;
+use tokio::net::UnixStream;
+use tokio::runtime::{Builder, Runtime};
+use tokio::time::{Instant, sleep, timeout};
+use tonic::Status;
+use tonic::transport::{Channel, Endpoint};
+
+use crate::controllers::LAST_RESORT;
+use crate::failure::{causes, describe, is_transient, may_have_applied, pause};
+use crate::metadata::host_time_ms;
+use crate::socket::{DEFAULT_SOCKET, SOCKET_VARIABLE, ShortPath};
+use crate::transport::with_large_windows;
+
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
+/// A starting agent replaces its socket, so for an instant there is none.
+const MISSING_SOCKET_PATIENCE: Duration = Duration::from_millis(100);
+const RETRY_PAUSE: Duration = Duration::from_millis(10);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The cluster gave no answer, or only part of one. A write that fails so was not applied.
+    #[error("{0}")]
+    Unreachable(String),
+    /// The write may or may not have been applied.
+    #[error("{0}")]
+    OutcomeUnknown(String),
+    #[error("{}", .0.message())]
+    Refused(Status),
+}
+
+pub struct Local {
+    client: ClusterClient<Channel>,
+    runtime: Runtime,
+    socket: PathBuf,
+    patience: Duration,
+    /// An agent has been at the socket, so one that is missing now is restarting.
+    seen_agent: Cell<bool>,
+}
+
+impl Local {
+    /// Uses the agent at `BERTH_SOCKET`, and keeps trying each call for `BERTH_TIMEOUT` seconds.
+    pub fn connect() -> Result<Self, Error> {
+        let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
+        let patience = match variable("BERTH_TIMEOUT") {
+            None => DEFAULT_PATIENCE,
+            Some(value) => match value.to_string_lossy().parse::<u32>() {
+                Ok(seconds) => Duration::from_secs(seconds.into()),
+                Err(_) => {
+                    let cause = format!("BERTH_TIMEOUT is {value:?}, not a whole number of seconds");
+                    return Err(Error::Refused(Status::invalid_argument(cause)));
+                }
+            },
+        };
+        Self::at(variable(SOCKET_VARIABLE).unwrap_or_else(|| DEFAULT_SOCKET.into()).into(), patience)
+    }
+
+    /// Uses the agent at `socket`, and keeps trying each call for `patience`.
+    pub fn at(socket: PathBuf, patience: Duration) -> Result<Self, Error> {
+        let runtime = Builder::new_current_thread().enable_all().build().map_err(unreachable)?;
+        let path = socket.clone();
+        let connector = tower::service_fn(move |_| {
+            let path = ShortPath::new(&path);
+            async move { io::Result::Ok(TokioIo::new(UnixStream::connect(&path?).await?)) }
+        });
+        let channel = {
+            let _context = runtime.enter();
+            with_large_windows(Endpoint::from_static("http://agent")).connect_with_connector_lazy(connector)
+        };
+        let client = ClusterClient::new(channel).max_decoding_message_size(pb::MAX_MESSAGE_BYTES);
+        Ok(Self { client, runtime, socket, patience, seen_agent: Cell::new(false) })
+    }
+
+    /// Applies a write at most once, however often it has to be sent.
+    pub fn write(&self, kind: pb::write_request::Kind) -> Result<pb::Reply, Error> {
+        let random = || getrandom::u64().map_err(unreachable);
+        let id = pb::RequestId { high: random()?, low: random()?, issued_ms: host_time_ms() };
+        let write = pb::WriteRequest { id: Some(id), kind: Some(kind) };
+        let reply =
+            self.retry(Effect::Writes, async |mut client| client.write(write.clone()).await)?.into_inner();
+        match reply.refusals.iter().find(|refusal| refusal.cause() == pb::Cause::OutcomeUnknown) {
+            Some(refusal) => Err(Error::OutcomeUnknown(refusal.detail.clone())),
+            None => Ok(reply),
+        }
+    }
+
+    /// Hands over the answer as it arrives. `Ok` means that it was whole, or that `on_rows` broke off.
+    /// With `BERTH_STALE=1` it skips the read barrier, and says on stderr how old the answer may be.
+    pub fn query(
+        &self,
+        mut query: pb::QueryRequest,
+        mut on_rows: impl FnMut(pb::Rows) -> ControlFlow<()>,
+    ) -> Result<(), Error> {
+        query.stale |= env::var_os("BERTH_STALE").is_some_and(|value| value == "1");
+        let (mut next, mut rest) = self.retry(Effect::Reads, async |mut client| {
+            let mut rest = client.query(query.clone()).await?.into_inner();
+            Ok((rest.message().await?, rest))
+        })?;
+        if let Some(ms) = next.as_ref().and_then(|rows| rows.stale_ms) {
+            let age = Duration::from_millis(ms).as_secs_f64();
+            writeln!(io::stderr(), "berth: BERTH_STALE is set, so this may be {age:.1} s out of date").ok();
+        }
+        while let Some(rows) = next {
+            if on_rows(rows).is_break() {
+                break;
+            }
+            let more = self.runtime.block_on(within(self.patience, rest.message()));
+            next = more
+                .map_err(|status| unreachable(format!("the listing is cut short: {}", describe(&status))))?;
+        }
+        Ok(())
+    }
+
+    /// Waits for a job or an array to end, through any outage shorter than the patience.
+    pub fn wait(&self, job: u64) -> Result<u32, Error> {
+        loop {
+            let failure = match self.runtime.block_on(self.client.clone().wait(pb::WaitRequest { job })) {
+                Ok(reply) => return Ok(reply.into_inner().status),
+                Err(status) if is_transient(&status) => status,
+                Err(status) => return Err(Error::Refused(status)),
+            };
+            self.retry(Effect::Reads, async |mut client| {
+                sleep(RETRY_PAUSE).await;
+                let leader = client.status(pb::StatusRequest {}).await?.into_inner().leader;
+                leader.ok_or_else(|| Status::unavailable(describe(&failure)))
+            })?;
+        }
+    }
+
+    pub fn status(&self) -> Result<pb::ClusterStatus, Error> {
+        Ok(self
+            .retry(Effect::Reads, async |mut client| client.status(pb::StatusRequest {}).await)?
+            .into_inner())
+    }
+
+    fn retry<T>(
+        &self,
+        effect: Effect,
+        send: impl AsyncFn(ClusterClient<Channel>) -> Result<T, Status>,
+    ) -> Result<T, Error> {
+        self.runtime.block_on(async {
+            let began = Instant::now();
+            let mut in_doubt = false;
+            loop {
+                let left = self.patience.saturating_sub(began.elapsed());
+                let status = match within(left, send(self.client.clone())).await {
+                    Ok(answer) => {
+                        self.seen_agent.set(true);
+                        return Ok(answer);
+                    }
+                    Err(status) if is_transient(&status) => status,
+                    Err(status) if in_doubt => return Err(Error::OutcomeUnknown(describe(&status))),
+                    Err(status) => return Err(Error::Refused(status)),
+                };
+                in_doubt |= effect == Effect::Writes && may_have_applied(&status);
+                if began.elapsed() >= self.patience_after(&status) {
+                    let cause = self.explain(&status);
+                    return Err(if in_doubt {
+                        Error::OutcomeUnknown(cause)
+                    } else {
+                        Error::Unreachable(cause)
+                    });
+                }
+                sleep(pause(began.elapsed(), RETRY_PAUSE)).await;
+            }
+        })
+    }
+
+    /// Waiting helps when an agent is restarting, but not when there never was one.
+    fn patience_after(&self, failure: &Status) -> Duration {
+        use ErrorKind::{InvalidInput, NotADirectory, NotFound, PermissionDenied};
+        let kind = causes(failure).find_map(|cause| cause.downcast_ref::<io::Error>()).map(io::Error::kind);
+        if !matches!(kind, Some(NotFound | NotADirectory | PermissionDenied | InvalidInput)) {
+            self.seen_agent.set(true);
+        }
+        if self.seen_agent.get() { self.patience } else { MISSING_SOCKET_PATIENCE }
+    }
+
+    fn explain(&self, failure: &Status) -> String {
+        match error::Error::source(failure) {
+            Some(_) => format!("no agent answers at {}: {}", self.socket.display(), describe(failure)),
+            None => describe(failure),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Effect {
+    Reads,
+    Writes,
+}
+
+/// Gives a call `patience`, and at least the time that a live agent may need to name a cause.
+async fn within<T>(patience: Duration, call: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
+    let limit = patience.max(2 * LAST_RESORT);
+    let late = |_| Err(Status::unavailable(format!("no answer in {} s", limit.as_secs_f64().round())));
+    timeout(limit, call).await.unwrap_or_else(late)
+}
+
+fn unreachable(cause: impl ToString) -> Error {
+    Error::Unreachable(cause.to_string())
+}

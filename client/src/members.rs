@@ -1,0 +1,132 @@
+//! The connections to a cluster's controllers, and the probes that keep a [`View`] of them.
+//!
+//! Probes are sent only on demand, and callers share them: an idle agent sends none, and a busy one at
+//! most one at a time to each controller.
+
+use std::collections::BTreeMap;
+use std::pin::pin;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use berth_proto as pb;
+use berth_proto::cluster_client::ClusterClient;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+use tonic::metadata::MetadataMap;
+
+use crate::failure::describe;
+use crate::identity::{Identity, IdentityError};
+use crate::metadata::clock_offset_ms;
+use crate::transport::Channel;
+use crate::view::{Seen, View};
+
+/// A probe touches neither disk nor log, so a controller that takes this long is not merely busy.
+pub(crate) const SILENCE: Duration = Duration::from_millis(800);
+
+pub(crate) struct Member {
+    pub id: u64,
+    pub address: String,
+    pub channel: Channel,
+    probe: Mutex<Probe>,
+}
+
+#[derive(Clone, Copy)]
+enum Probe {
+    Never,
+    Running,
+    Ended(Instant),
+}
+
+impl Member {
+    pub fn client(&self) -> ClusterClient<Channel> {
+        ClusterClient::new(self.channel.clone()).max_decoding_message_size(pb::MAX_MESSAGE_BYTES)
+    }
+
+    /// Claims the next probe, if the last one ended at least `age` ago.
+    fn begin_probe(&self, age: Duration) -> bool {
+        let mut probe = self.probe.lock().unwrap_or_else(PoisonError::into_inner);
+        let due = match *probe {
+            Probe::Never => true,
+            Probe::Running => false,
+            Probe::Ended(at) => at.elapsed() >= age,
+        };
+        if due {
+            *probe = Probe::Running;
+        }
+        due
+    }
+
+    fn end_probe(&self) {
+        *self.probe.lock().unwrap_or_else(PoisonError::into_inner) = Probe::Ended(Instant::now());
+    }
+}
+
+pub(crate) struct Members {
+    pub all: BTreeMap<u64, Arc<Member>>,
+    pub view: watch::Sender<View>,
+    clock_offset_ms: AtomicI64,
+}
+
+impl Members {
+    pub fn new(identity: &Identity, addresses: BTreeMap<u64, String>) -> Result<Self, IdentityError> {
+        let view = watch::Sender::new(View::new(addresses.keys().copied()));
+        let connect = |(id, address): (u64, String)| {
+            let channel = identity.channel(&address)?;
+            Ok((id, Arc::new(Member { id, address, channel, probe: Mutex::new(Probe::Never) })))
+        };
+        let all = addresses.into_iter().map(connect).collect::<Result<_, IdentityError>>()?;
+        Ok(Self { all, view, clock_offset_ms: AtomicI64::new(0) })
+    }
+
+    pub fn record(&self, id: u64, seen: Seen) {
+        self.view.send_if_modified(|view| view.record(id, seen));
+    }
+
+    /// Probes, in the background, each controller last heard of at least `age` ago.
+    pub fn refresh(self: &Arc<Self>, age: Duration) {
+        for member in self.all.values().filter(|member| member.begin_probe(age)) {
+            let (members, member) = (self.clone(), member.clone());
+            tokio::spawn(async move {
+                let mut answer = pin!(members.ask(&member));
+                if timeout(SILENCE, &mut answer).await.is_err() {
+                    members.record(member.id, Seen::Silent);
+                    // It is back in service the moment it answers.
+                    answer.await;
+                }
+                member.end_probe();
+            });
+        }
+    }
+
+    /// Asks a controller to describe itself, and records what comes of it.
+    pub async fn ask(&self, member: &Member) -> Option<pb::ControllerStatus> {
+        let answer = match member.client().status(pb::StatusRequest {}).await {
+            Ok(response) => {
+                self.note_time(response.metadata());
+                let own = response.into_inner().controllers.into_iter().find(|own| own.id == member.id);
+                own.ok_or_else(|| format!("another controller is at {}", member.address))
+            }
+            Err(status) => Err(describe(&status)),
+        };
+        self.record(
+            member.id,
+            match &answer {
+                Ok(own) => Seen::Answering { role: own.role(), term: own.term },
+                Err(cause) => Seen::Failed(cause.clone()),
+            },
+        );
+        answer.ok()
+    }
+
+    pub fn note_time(&self, metadata: &MetadataMap) {
+        if let Some(offset) = clock_offset_ms(metadata) {
+            self.clock_offset_ms.store(offset, Ordering::Relaxed);
+        }
+    }
+
+    /// How far the cluster's clock is ahead of this host's.
+    pub fn clock_offset_ms(&self) -> i64 {
+        self.clock_offset_ms.load(Ordering::Relaxed)
+    }
+}
