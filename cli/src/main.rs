@@ -1,1 +1,43 @@
-fn main() {}
+//! The one binary: berth's own commands, and Slurm's by the name it is called under.
+//!
+//! Slurm's commands and job supervisors start thousands of times a second, so they are dispatched
+//! before any argument parser, runtime or logger is built.
+
+mod cluster;
+mod slurm;
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+use std::process::ExitCode;
+
+use nix::sys::signal::{SigHandler, Signal, signal};
+
+/// Takes the arguments after the command's name.
+type Main = fn(Vec<OsString>) -> ExitCode;
+
+/// Each is also a link in a cluster's `bin` directory.
+const SLURM_COMMANDS: &[(&str, Main)] = &[];
+
+fn main() -> ExitCode {
+    let mut args = env::args_os();
+    let program = args.next().unwrap_or_default();
+    let name = Path::new(&program).file_name().and_then(slurm_command);
+    match name.or_else(|| slurm_command(&args.next()?)) {
+        Some(main) => {
+            end_quietly_on_closed_pipe();
+            main(args.collect())
+        }
+        None => cluster::main(),
+    }
+}
+
+fn slurm_command(name: &OsStr) -> Option<Main> {
+    SLURM_COMMANDS.iter().find(|&&(known, _)| known == name).map(|&(_, main)| main)
+}
+
+/// Rust ignores SIGPIPE, which would make an error of `squeue | head`.
+fn end_quietly_on_closed_pipe() {
+    // SAFETY: the default action runs no code in this process.
+    unsafe { signal(Signal::SIGPIPE, SigHandler::SigDfl) }.ok();
+}
