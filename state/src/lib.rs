@@ -1,1 +1,150 @@
 //! The replicated state of a cluster, and the commands that change it.
+//!
+//! [`State::apply`] is deterministic: no I/O, clock, randomness, floats or hash order. It checks each
+//! command against the state, so a stale proposal is refused rather than trusted. Everything that can
+//! be derived from the jobs (indexes, queues, node load, reference counts) is kept by one function,
+//! `State::store`, and a restored snapshot rebuilds it through that same function.
+//!
+//! A clone shares its structure with the original, so a replica publishes one after every batch.
+
+mod access;
+mod apply;
+mod array;
+mod content;
+pub mod environment;
+mod ids;
+mod index;
+mod job;
+mod node;
+mod queue;
+mod reason;
+mod requests;
+mod select;
+mod shape;
+mod site;
+mod snapshot;
+mod store;
+mod tasks;
+
+use std::sync::Arc;
+
+use berth_proto as pb;
+use imbl::{OrdMap, OrdSet, Vector};
+
+pub use apply::{Applied, Event, MAX_CONTENT_BYTES};
+pub use array::Array;
+pub use content::{Contents, Digest};
+pub use ids::{JobId, NodeId, PartitionId, Time};
+pub use job::{ArrayPart, Job, JobContent, Phase, Tasks};
+pub use node::{Amount, Node};
+pub use queue::{Queues, Rank};
+pub use reason::Reason;
+pub use select::Matcher;
+pub use shape::Shape;
+pub use site::{Partition, Site};
+pub use snapshot::{CorruptRecord, Restore};
+pub use tasks::TaskSet;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct State {
+    time: Time,
+    last_job_id: u64,
+    creator_uid: u32,
+    site: Arc<Site>,
+    nodes: Vector<Node>,
+    jobs: OrdMap<JobId, Arc<Job>>,
+    arrays: OrdMap<JobId, Array>,
+    contents: Contents,
+    requests: requests::Requests,
+
+    // Derived from the above.
+    index: index::Index,
+    queues: Queues,
+    watchers: OrdSet<index::Watcher>,
+    timers: OrdSet<(Time, JobId)>,
+    /// Nodes that take jobs and have a free CPU, lightest first.
+    open_nodes: OrdSet<(u32, NodeId)>,
+    /// Counts array tasks one by one.
+    unfinished: u64,
+}
+
+impl State {
+    /// The time of the last command.
+    pub fn time(&self) -> Time {
+        self.time
+    }
+
+    pub fn is_configured(&self) -> bool {
+        !self.site.name().is_empty()
+    }
+
+    pub fn site(&self) -> &Site {
+        &self.site
+    }
+
+    pub fn job(&self, id: JobId) -> Option<&Arc<Job>> {
+        self.jobs.get(&id)
+    }
+
+    /// Every record, by ascending id.
+    pub fn jobs(&self) -> impl ExactSizeIterator<Item = &Arc<Job>> {
+        self.jobs.values()
+    }
+
+    pub fn last_job_id(&self) -> JobId {
+        JobId(self.last_job_id)
+    }
+
+    pub fn array(&self, id: JobId) -> Option<&Array> {
+        self.arrays.get(&id)
+    }
+
+    /// Whether `id` names a job or an array that live state still holds.
+    pub fn knows(&self, id: JobId) -> bool {
+        self.jobs.contains_key(&id) || self.arrays.contains_key(&id)
+    }
+
+    pub fn node(&self, id: NodeId) -> Option<&Node> {
+        self.nodes.get(id.index())
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = (NodeId, &Node)> {
+        (0..).map(NodeId).zip(&self.nodes)
+    }
+
+    /// Nodes that take jobs and have a free CPU, lightest first.
+    pub fn open_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.open_nodes.iter().map(|&(_, id)| id)
+    }
+
+    /// The jobs that hold resources on a node.
+    pub fn jobs_on(&self, node: NodeId) -> impl Iterator<Item = &Arc<Job>> {
+        self.index.find(index::Key::Node(node), Phase::Active).filter_map(|id| self.job(id))
+    }
+
+    pub fn queues(&self) -> &Queues {
+        &self.queues
+    }
+
+    pub fn contents(&self) -> &Contents {
+        &self.contents
+    }
+
+    /// When a `Tick` would next change something.
+    pub fn next_wake(&self) -> Option<Time> {
+        self.timers.get_min().map(|&(time, _)| time)
+    }
+
+    /// The stored answer to a request that has been applied.
+    pub fn reply_to(&self, uid: u32, request: &pb::RequestId) -> Option<pb::Reply> {
+        self.requests.reply(uid, request)
+    }
+
+    /// What `sbatch --wait` exits with, once the job or the whole array has ended.
+    pub fn wait_status(&self, id: JobId) -> Option<u32> {
+        match self.array(id) {
+            Some(array) => array.has_ended().then_some(array.worst_status),
+            None => self.job(id).filter(|job| job.phase() == Phase::Ended).map(|job| job.wait_status()),
+        }
+    }
+}

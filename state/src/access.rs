@@ -1,0 +1,60 @@
+//! Who may do what. Rights depend on the state, so they are checked where commands are applied.
+
+use berth_proto::{self as pb, Cause, Refusal};
+
+use crate::{NodeId, State};
+
+/// A caller whose rights have been worked out.
+pub(crate) struct Actor<'a> {
+    pub user: &'a pb::User,
+    pub is_operator: bool,
+    /// The compute node that is speaking for itself.
+    pub node: Option<NodeId>,
+    /// False for a node that speaks only for itself.
+    pub may_own_jobs: bool,
+}
+
+impl Actor<'_> {
+    pub fn may_change_jobs_of(&self, uid: u32) -> bool {
+        self.is_operator || (self.may_own_jobs && self.user.uid == uid)
+    }
+
+    pub fn require_operator(&self, to: &str) -> Result<(), Refusal> {
+        if self.is_operator {
+            Ok(())
+        } else {
+            Err(Refusal::new(Cause::Denied, format!("only an operator may {to}")))
+        }
+    }
+}
+
+impl State {
+    fn is_administrator(&self, uid: u32) -> bool {
+        uid == 0 || uid == self.creator_uid
+    }
+
+    fn has_job_on(&self, node: NodeId, uid: u32) -> bool {
+        self.jobs_on(node).any(|job| job.owner.uid == uid)
+    }
+
+    /// A compute node speaks for itself, and for the users who have a job on it.
+    pub fn check_speaker(&self, node: NodeId, uid: u32) -> Result<(), Refusal> {
+        if self.is_administrator(uid) || self.has_job_on(node, uid) {
+            return Ok(());
+        }
+        let detail = format!("uid {uid} has no job on {}: use a login host", self.site.node_name(node));
+        Err(Refusal::new(Cause::Denied, detail))
+    }
+
+    pub(crate) fn actor<'a>(&self, caller: &'a pb::Caller) -> Result<Actor<'a>, Refusal> {
+        let user =
+            caller.user.as_ref().ok_or_else(|| Refusal::new(Cause::Denied, "the request names no user"))?;
+        let is_administrator = self.is_administrator(user.uid);
+        let Some(node) = caller.via_node.map(NodeId) else {
+            return Ok(Actor { user, is_operator: is_administrator, node: None, may_own_jobs: true });
+        };
+        self.check_speaker(node, user.uid)?;
+        let may_own_jobs = self.has_job_on(node, user.uid);
+        Ok(Actor { user, is_operator: false, node: is_administrator.then_some(node), may_own_jobs })
+    }
+}

@@ -1,0 +1,230 @@
+//! Admission: the checks that a submission passes, and that an update passes again.
+
+use std::sync::Arc;
+
+use berth_proto::{self as pb, Cause, Hold, JobState, Refusal, content};
+use prost::Message;
+
+use super::Step;
+use crate::access::Actor;
+use crate::index::Key;
+use crate::{
+    Array, ArrayPart, Digest, Job, JobContent, JobId, Partition, Phase, Shape, State, TaskSet, Tasks,
+};
+
+/// The largest script, and the largest environment.
+pub const MAX_CONTENT_BYTES: usize = 4 << 20;
+/// For everything else that a job holds: arguments, paths, node lists, dependencies.
+const MAX_SPEC_BYTES: usize = 1 << 20;
+const MAX_NAME_BYTES: usize = 1024;
+
+fn invalid(detail: impl Into<String>) -> Refusal {
+    Refusal::new(Cause::InvalidRequest, detail)
+}
+
+impl State {
+    /// Checks a specification, after filling in what it leaves to the site.
+    pub(super) fn admit(&self, spec: &mut pb::JobSpec) -> Result<(), Refusal> {
+        if spec.encoded_len() > MAX_SPEC_BYTES {
+            return Err(invalid(format!(
+                "a job's options and arguments may take {MAX_SPEC_BYTES} bytes at most"
+            )));
+        }
+        if spec.name.len().max(spec.account.len()) > MAX_NAME_BYTES {
+            return Err(invalid(format!("a job's name or account may be {MAX_NAME_BYTES} bytes at most")));
+        }
+        let partitions = self.partitions_for(&spec.partitions)?;
+        spec.partitions = partitions.iter().map(|partition| partition.def.name.clone()).collect();
+        let (settings, first) = (&self.site.settings, partitions.first().map(|partition| &partition.def));
+        if spec.time_limit_s == 0 {
+            spec.time_limit_s =
+                first.map_or(pb::UNLIMITED, |def| def.default_time_s.unwrap_or(def.max_time_s));
+        }
+        spec.requeue.get_or_insert(settings.requeue_by_default);
+        let resources = spec.resources.get_or_insert_default();
+        let memories = [resources.memory, first.and_then(|def| def.default_memory), settings.default_memory];
+        resources.memory = memories.into_iter().flatten().find(|memory| memory.kind.is_some());
+
+        // One partition that can run the job is enough.
+        let mut refusal = None;
+        for partition in partitions {
+            match self.admit_to(partition, resources, spec.time_limit_s) {
+                Ok(()) => return Ok(()),
+                Err(why) => refusal = refusal.or(Some(why)),
+            }
+        }
+        Err(refusal
+            .unwrap_or_else(|| Refusal::new(Cause::InvalidPartition, "the site has no default partition")))
+    }
+
+    fn partitions_for(&self, names: &[String]) -> Result<Vec<&Partition>, Refusal> {
+        let all = self.site.partitions();
+        if names.is_empty() {
+            return Ok(all.iter().filter(|partition| partition.def.is_default).collect());
+        }
+        let mut found: Vec<&Partition> = Vec::new();
+        for name in names {
+            let partition = self.site.partition_named(name).ok_or_else(|| {
+                let known: Vec<_> = all.iter().map(|partition| partition.def.name.as_str()).collect();
+                let detail = format!("there is no partition {name} (there are: {})", known.join(", "));
+                Refusal::new(Cause::InvalidPartition, detail)
+            })?;
+            if !found.iter().any(|other| other.id == partition.id) {
+                found.push(partition);
+            }
+        }
+        Ok(found)
+    }
+
+    fn admit_to(
+        &self,
+        partition: &Partition,
+        asked: &pb::Resources,
+        time_limit_s: u32,
+    ) -> Result<(), Refusal> {
+        let (site, name) = (self.site(), &partition.def.name);
+        if !partition.takes_jobs() {
+            return Err(Refusal::new(Cause::PartitionClosed, format!("partition {name} takes no new jobs")));
+        }
+        if site.settings.enforce_partition_limits && time_limit_s > partition.def.max_time_s {
+            let detail = format!("partition {name} allows {} minutes at most", partition.def.max_time_s / 60);
+            return Err(Refusal::new(Cause::TimeLimit, detail));
+        }
+        let shape = Shape::new(site, partition, asked)?;
+        if shape.place(site, partition.nodes.iter().copied(), |node| site.capacity(node)).is_some() {
+            return Ok(());
+        }
+        if let Some(&node) = shape.required.iter().find(|&&node| !partition.contains(node)) {
+            let detail = format!("node {} is not in partition {name}", site.node_name(node));
+            return Err(Refusal::new(Cause::NoSuchResources, detail));
+        }
+        let sizes = || partition.nodes.iter().map(|&node| site.capacity(node));
+        let detail = format!(
+            "the job could never run in partition {name}, whose {} nodes have at most {} CPUs and {} MB each",
+            partition.nodes.len(),
+            sizes().map(|size| size.cpus).max().unwrap_or(0),
+            sizes().map(|size| size.memory_mb).max().unwrap_or(0),
+        );
+        Err(Refusal::new(Cause::NoSuchResources, detail))
+    }
+
+    fn admit_array(&self, runs: &[pb::Run]) -> Result<Option<TaskSet>, Refusal> {
+        let refuse = |detail: String| Refusal::new(Cause::InvalidArray, detail);
+        let tasks = TaskSet::from_runs(runs).ok_or_else(|| refuse("the indexes are out of order".into()))?;
+        let limit = self.site.settings.max_array_size;
+        match tasks.last() {
+            Some(last) if last >= limit => Err(refuse(format!("array indexes must be below {limit}"))),
+            last => Ok(last.map(|_| tasks)),
+        }
+    }
+
+    /// Finds the digest of each piece of content, and the bytes of those that are new.
+    fn admit_content<'a>(
+        &self,
+        uid: u32,
+        enqueue: &'a pb::Enqueue,
+    ) -> Result<[(Digest, &'a [u8]); 3], Refusal> {
+        let resolve = |content: &'a Option<pb::Content>| match content.as_ref().and_then(|c| c.kind.as_ref())
+        {
+            None => Ok((Digest::default(), &[][..])),
+            Some(content::Kind::Data(data)) if data.len() > MAX_CONTENT_BYTES => {
+                Err(invalid(format!("a script or environment may be {MAX_CONTENT_BYTES} bytes at most")))
+            }
+            Some(content::Kind::Data(data)) => Ok((Digest::of(data), &data[..])),
+            Some(content::Kind::Digest(digest)) => Digest::parse(digest)
+                .filter(|&digest| self.contents.get(uid, digest).is_some())
+                .map(|digest| (digest, &[][..]))
+                .ok_or_else(|| {
+                    Refusal::new(Cause::Stale, "the job's script or environment is no longer stored")
+                }),
+        };
+        let pieces = [
+            resolve(&enqueue.script)?,
+            resolve(&enqueue.environment)?,
+            resolve(&enqueue.environment_changes)?,
+        ];
+        if pieces[0].0 == Digest::default() {
+            return Err(invalid("the script is empty"));
+        }
+        let new = pieces.iter().filter(|(digest, _)| self.contents.get(uid, *digest).is_none());
+        let added: u64 = new.map(|(_, data)| data.len() as u64).sum();
+        let settings = &self.site.settings;
+        for (whose, stored, limit) in [
+            ("your", self.contents.bytes_of(uid), settings.user_content_bytes),
+            ("all", self.contents.total_bytes(), settings.cluster_content_bytes),
+        ] {
+            if stored + added > limit {
+                let detail = format!("{whose} jobs' scripts and environments take {stored} of {limit} bytes");
+                return Err(Refusal::new(Cause::OverCapacity, detail));
+            }
+        }
+        Ok(pieces)
+    }
+
+    /// Shares one copy of a user, whose list of groups can be long, among that user's jobs.
+    pub(crate) fn shared_user(&self, user: &pb::User) -> Arc<pb::User> {
+        let latest =
+            Phase::ALL.into_iter().find_map(|phase| self.index.find(Key::User(user.uid), phase).next_back());
+        let owner = latest.and_then(|id| self.job(id)).map(|job| &job.owner);
+        owner.filter(|owner| owner.as_ref() == user).cloned().unwrap_or_else(|| Arc::new(user.clone()))
+    }
+}
+
+impl Step<'_> {
+    pub(super) fn enqueue(&mut self, actor: &Actor, enqueue: &pb::Enqueue) -> Result<JobId, Refusal> {
+        let request = enqueue.request.as_ref().ok_or_else(|| invalid("the submission describes no job"))?;
+        let mut spec = request.spec.clone().unwrap_or_default();
+        if !actor.may_own_jobs {
+            return Err(Refusal::new(
+                Cause::Denied,
+                "a compute node submits only for users with a job on it",
+            ));
+        }
+        if spec.nice < 0 {
+            actor.require_operator("use a negative nice value")?;
+        }
+        if request.encoded_len() > 2 * MAX_SPEC_BYTES {
+            return Err(invalid("the job's dependencies or array indexes are too many"));
+        }
+        let (state, uid) = (&mut *self.state, actor.user.uid);
+        state.admit(&mut spec)?;
+        let tasks = state.admit_array(&request.tasks)?;
+        let (unfinished, limit) = (state.unfinished, state.site.settings.max_jobs);
+        if unfinished + tasks.as_ref().map_or(1, TaskSet::len) > limit {
+            let detail = format!("the cluster holds {unfinished} unfinished jobs, and allows {limit}");
+            return Err(Refusal::new(Cause::OverCapacity, detail));
+        }
+        let dependencies = state.admit_dependencies(request.dependencies.as_ref(), &enqueue.past_jobs)?;
+        let [script, environment, environment_changes] =
+            state.admit_content(uid, enqueue)?.map(|(digest, data)| {
+                state.contents.insert(uid, digest, data);
+                digest
+            });
+
+        let id = state.next_job_id();
+        if let Some(tasks) = &tasks {
+            state.arrays.insert(id, Array::new(tasks.clone(), request.throttle));
+        }
+        let job = Job {
+            id,
+            owner: state.shared_user(actor.user),
+            spec: Arc::new(spec),
+            state: JobState::Pending,
+            hold: if request.hold { Hold::User } else { Hold::None },
+            dependencies,
+            array: tasks.map(|tasks| ArrayPart { id, tasks: Tasks::Many(tasks) }),
+            attempt: 0,
+            submit: state.time,
+            eligible: None,
+            start: None,
+            end: None,
+            shares: Box::default(),
+            verdict: None,
+            exit: None,
+            content: JobContent { script, environment, environment_changes },
+        };
+        let job = self.put(job);
+        self.first_review(&job, &enqueue.past_jobs);
+        Ok(id)
+    }
+}

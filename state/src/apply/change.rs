@@ -1,0 +1,198 @@
+//! What users and operators do to jobs that exist.
+
+use std::sync::Arc;
+
+use berth_proto::{self as pb, Cause, Hold, JobState, Refusal, change::Kind};
+
+use super::{Event, Step, unknown_action};
+use crate::access::Actor;
+use crate::{Job, JobId, Matcher, Phase, State, TaskSet};
+
+/// A record, and those of its tasks that were named if not all were.
+type Target = (Arc<Job>, Option<TaskSet>);
+
+/// The states in which a job has not ended.
+const UNFINISHED: [JobState; 3] = [JobState::Pending, JobState::Running, JobState::Completing];
+
+impl State {
+    fn targets(&self, filter: &pb::JobFilter) -> Vec<Target> {
+        let matcher = Matcher::new(self, filter);
+        self.select(filter).into_iter().map(|job| (job.clone(), matcher.tasks(job))).collect()
+    }
+
+    /// The records that a reference names, if the actor may change them.
+    fn resolve(&self, actor: &Actor, named: &pb::JobRef) -> Result<Vec<Target>, Refusal> {
+        let targets = self.targets(&pb::JobFilter { jobs: vec![named.clone()], ..Default::default() });
+        match targets.first() {
+            None => Err(Refusal::new(Cause::InvalidJob, "the queue holds no such job")),
+            Some((job, _)) if !actor.may_change_jobs_of(job.owner.uid) => {
+                Err(Refusal::new(Cause::Denied, format!("the job belongs to {}", job.owner.name)))
+            }
+            Some(_) => Ok(targets),
+        }
+    }
+
+    fn resolve_unfinished(&self, actor: &Actor, named: &pb::JobRef) -> Result<Vec<Target>, Refusal> {
+        let mut targets = self.resolve(actor, named)?;
+        targets.retain(|(job, _)| job.phase() != Phase::Ended);
+        if targets.is_empty() {
+            Err(Refusal::new(Cause::AlreadyEnded, "the job has ended"))
+        } else {
+            Ok(targets)
+        }
+    }
+
+    /// The job's specification after an update.
+    fn updated(&self, actor: &Actor, job: &Job, update: &pb::UpdateJobs) -> Result<pb::JobSpec, Refusal> {
+        let old = job.spec.as_ref();
+        let moves = !update.partitions.is_empty() || update.account.is_some();
+        if job.state != JobState::Pending && (moves || update.begin_ms.is_some() || update.nice.is_some()) {
+            return Err(Refusal::new(Cause::NotPending, "that cannot change once the job has started"));
+        }
+        let mut spec = pb::JobSpec {
+            name: update.name.as_ref().unwrap_or(&old.name).clone(),
+            partitions: if update.partitions.is_empty() { &old.partitions } else { &update.partitions }
+                .clone(),
+            account: update.account.as_ref().unwrap_or(&old.account).clone(),
+            comment: update.comment.as_ref().unwrap_or(&old.comment).clone(),
+            time_limit_s: update.time_limit_s.unwrap_or(old.time_limit_s),
+            begin_ms: update.begin_ms.unwrap_or(old.begin_ms),
+            nice: update.nice.unwrap_or(old.nice),
+            requeue: update.requeue.or(old.requeue),
+            ..old.clone()
+        };
+        self.admit(&mut spec)?;
+        if spec.time_limit_s > old.time_limit_s {
+            actor.require_operator("raise a time limit")?;
+        }
+        if spec.nice < old.nice.min(0) {
+            actor.require_operator("use a negative nice value")?;
+        }
+        Ok(spec)
+    }
+}
+
+/// Does something to each named job in turn, and collects the refusals.
+fn for_each(jobs: &[pb::JobRef], mut act: impl FnMut(&pb::JobRef) -> Result<(), Refusal>) -> Vec<Refusal> {
+    let label = |named: &pb::JobRef| match named.tasks[..] {
+        [pb::Run { first, last, .. }] if first == last => format!("{}_{first}", named.id),
+        _ => named.id.to_string(),
+    };
+    jobs.iter().filter_map(|named| Some(act(named).err()?.about(label(named)))).collect()
+}
+
+impl Step<'_> {
+    pub(super) fn change(&mut self, actor: &Actor, change: &pb::Change) -> Result<Vec<Refusal>, Refusal> {
+        Ok(match change.kind.as_ref().ok_or_else(unknown_action)? {
+            Kind::Cancel(filter) => self.cancel_jobs(actor, filter)?,
+            Kind::Hold(hold) => {
+                let kind = if actor.is_operator && !hold.as_user { Hold::Admin } else { Hold::User };
+                for_each(&hold.jobs, |named| self.set_hold(actor, named, kind))
+            }
+            Kind::Release(release) => {
+                for_each(&release.jobs, |named| self.set_hold(actor, named, Hold::None))
+            }
+            Kind::Requeue(requeue) => for_each(&requeue.jobs, |named| self.requeue(actor, named)),
+            Kind::UpdateJobs(update) => for_each(&update.jobs, |named| self.update(actor, named, update)),
+            Kind::UpdateNodes(update) => self.update_nodes(actor, update).map(|()| Vec::new())?,
+        })
+    }
+
+    fn take(&mut self, (job, tasks): &Target) -> Job {
+        tasks.as_ref().map_or_else(|| Job::clone(job), |tasks| self.single_out(job, tasks))
+    }
+
+    fn cancel_jobs(&mut self, actor: &Actor, filter: &pb::JobFilter) -> Result<Vec<Refusal>, Refusal> {
+        if *filter == pb::JobFilter::default() {
+            return Err(Refusal::new(Cause::InvalidRequest, "no job is named"));
+        }
+        if filter.jobs.is_empty() && filter.uids.iter().any(|&uid| !actor.may_change_jobs_of(uid)) {
+            actor.require_operator("cancel another user's jobs")?;
+        }
+        let refusals = for_each(&filter.jobs, |named| self.state.resolve_unfinished(actor, named).map(drop));
+        let mut filter = filter.clone();
+        if filter.states.is_empty() {
+            filter.states = UNFINISHED.map(Into::into).into();
+        }
+        if filter.uids.is_empty() && !actor.is_operator {
+            filter.uids.push(actor.user.uid);
+        }
+        for target in self.state.targets(&filter) {
+            if target.0.phase() != Phase::Ended && actor.may_change_jobs_of(target.0.owner.uid) {
+                let job = self.take(&target);
+                self.cancel(job, Some(actor.user.uid));
+            }
+        }
+        Ok(refusals)
+    }
+
+    /// A hold on a running job takes effect if the job is requeued.
+    fn set_hold(&mut self, actor: &Actor, named: &pb::JobRef, hold: Hold) -> Result<(), Refusal> {
+        let targets = self.state.resolve_unfinished(actor, named)?;
+        if targets.iter().any(|(job, _)| job.hold == Hold::Admin) {
+            actor.require_operator("change an operator's hold")?;
+        }
+        for target in targets.iter().filter(|(job, _)| job.hold != hold) {
+            let job = self.take(target);
+            self.put(Job { hold, ..job });
+        }
+        Ok(())
+    }
+
+    fn requeue(&mut self, actor: &Actor, named: &pb::JobRef) -> Result<(), Refusal> {
+        let mut targets = self.state.resolve(actor, named)?;
+        targets.retain(|(job, _)| job.start.is_some());
+        if targets.is_empty() {
+            return Err(Refusal::new(Cause::NotStarted, "the job has not started"));
+        }
+        if targets.iter().any(|(job, _)| !job.spec.requeue()) {
+            return Err(Refusal::new(Cause::NotRequeueable, "the job was submitted not to be requeued"));
+        }
+        let requeued =
+            pb::Verdict { state: JobState::Requeued.into(), requeue: true, by_uid: Some(actor.user.uid) };
+        for (job, _) in targets {
+            let job = Job::clone(&job);
+            match (job.phase(), job.verdict) {
+                (Phase::Ended, _) => self.rerun(job),
+                // A script that requeues itself when it is told to stop must not undo a cancellation.
+                (_, Some(_)) => {}
+                (_, None) => self.stop(job, requeued),
+            }
+        }
+        Ok(())
+    }
+
+    fn update(&mut self, actor: &Actor, named: &pb::JobRef, update: &pb::UpdateJobs) -> Result<(), Refusal> {
+        let targets = self.state.resolve_unfinished(actor, named)?;
+        if update.throttle.is_some() && self.state.array(JobId(named.id)).is_none() {
+            return Err(Refusal::new(Cause::InvalidArray, "only an array has a throttle"));
+        }
+        // Of an array, the tasks that can take the update do. If none can, nothing changes.
+        let (mut accepted, mut refusal) = (Vec::new(), None);
+        for target in targets {
+            match self.state.updated(actor, &target.0, update) {
+                Ok(spec) => accepted.push((target, spec)),
+                Err(why) if why.cause() == Cause::NotPending => refusal = Some(why),
+                Err(why) => return Err(why),
+            }
+        }
+        if let Some(refusal) = refusal.filter(|_| accepted.is_empty()) {
+            return Err(refusal);
+        }
+        for (target, spec) in accepted.into_iter().filter(|((job, _), spec)| *job.spec != *spec) {
+            let (old, job) = (target.0.clone(), self.take(&target));
+            let job = self.put(Job { spec: Arc::new(spec), ..job });
+            if job.state == JobState::Running && job.spec.time_limit_s != old.spec.time_limit_s {
+                self.events.push(Event::TimeLimitChanged(job.clone()));
+            }
+            if job.spec.name != old.spec.name {
+                self.wake_singleton(&old);
+                self.wake_singleton(&job);
+            }
+        }
+        if let Some(throttle) = update.throttle {
+            self.state.set_throttle(JobId(named.id), throttle);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,181 @@
+//! A job's way from pending to ended, and back when it is requeued.
+
+use std::sync::Arc;
+
+use berth_proto::{self as pb, Cause, JobState, Refusal};
+
+use super::{Event, Step};
+use crate::{ArrayPart, Job, JobId, NodeId, Phase, State, TaskSet, Tasks, Time};
+
+fn stale(detail: &str) -> Refusal {
+    Refusal::new(Cause::Stale, detail)
+}
+
+impl State {
+    pub(super) fn next_job_id(&mut self) -> JobId {
+        self.last_job_id += 1;
+        JobId(self.last_job_id)
+    }
+
+    fn check_start(&self, job: &Job, start: &pb::Start) -> Result<(), Refusal> {
+        let partition = self.site.partition_named(&start.partition).filter(|partition| {
+            partition.starts_jobs()
+                && job.spec.time_limit_s <= partition.def.max_time_s
+                && job.partitions().contains(&partition.def.name)
+        });
+        let partition = partition.ok_or_else(|| stale("the job cannot start in that partition"))?;
+        let fits = |share: &pb::Share| {
+            let (node, free) = (NodeId(share.node), self.free_on(NodeId(share.node)));
+            partition.contains(node)
+                && (1..=free.cpus).contains(&share.cpus)
+                && share.memory_mb <= free.memory_mb
+        };
+        let is_distinct = start.shares.is_sorted_by(|a, b| a.node < b.node);
+        if job.state != JobState::Pending || self.plain_reason(job).is_some() {
+            Err(stale("the job is not ready to start"))
+        } else if start.shares.is_empty() || !is_distinct || !start.shares.iter().all(fits) {
+            Err(stale("the nodes lack the resources"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Step<'_> {
+    /// Stores a record, after working out whether it is eligible.
+    pub(super) fn put(&mut self, mut job: Job) -> Arc<Job> {
+        if job.state == JobState::Pending {
+            let is_free = job.is_unbound() && Time(job.spec.begin_ms) <= self.now();
+            job.eligible = is_free.then(|| job.eligible.unwrap_or(self.now()));
+        }
+        self.state.store(job)
+    }
+
+    /// Gives some of a record's tasks a record of their own, which the caller must store. The array's id
+    /// stays with the last of its tasks.
+    pub(super) fn single_out(&mut self, job: &Job, wanted: &TaskSet) -> Job {
+        let mut own = job.clone();
+        let Some(ArrayPart { id, tasks: Tasks::Many(tasks) }) = &job.array else { return own };
+        let mut rest = tasks.clone();
+        let taken = rest.take(wanted);
+        if !rest.is_empty() {
+            own.id = self.state.next_job_id();
+            self.state
+                .store(Job { array: Some(ArrayPart { id: *id, tasks: Tasks::Many(rest) }), ..job.clone() });
+        }
+        let only = taken.first().filter(|_| taken.len() == 1);
+        own.array = Some(ArrayPart { id: *id, tasks: only.map_or(Tasks::Many(taken), Tasks::One) });
+        own
+    }
+
+    pub(super) fn start(&mut self, start: &pb::Start) -> Result<(), Refusal> {
+        let record =
+            self.state.job(JobId(start.job)).cloned().ok_or_else(|| stale("there is no such job"))?;
+        self.state.check_start(&record, start)?;
+        let mut job = match &record.array {
+            Some(part) => self.single_out(&record, &TaskSet::single(part.tasks.first())),
+            None => Job::clone(&record),
+        };
+        // A job that has started runs in the first of its partitions.
+        if let Some(at @ 1..) = job.spec.partitions.iter().position(|name| *name == start.partition) {
+            Arc::make_mut(&mut job.spec).partitions[..=at].rotate_right(1);
+        }
+        job.state = JobState::Running;
+        job.start = Some(self.now());
+        job.shares = start.shares.as_slice().into();
+        let job = self.put(job);
+        self.news.push_back(job.clone());
+        self.events.push(Event::Started(job));
+        Ok(())
+    }
+
+    /// Asks a running attempt to stop. It keeps its resources until its node says that it has.
+    pub(super) fn stop(&mut self, mut job: Job, verdict: pb::Verdict) {
+        job.state = JobState::Completing;
+        job.verdict = Some(verdict);
+        let job = self.put(job);
+        self.events.push(Event::Stopping(job));
+    }
+
+    pub(super) fn finish(&mut self, finish: &pb::Finish) -> Result<(), Refusal> {
+        let attempt = finish.attempt.unwrap_or_default();
+        let job = self.state.attempt_on(NodeId(finish.node), attempt);
+        let mut job = Job::clone(job.ok_or_else(|| stale("the node does not run that attempt"))?);
+        let exit = finish.exit.clone().unwrap_or_default();
+        let end = job.start.map_or(self.now(), |start| start.plus_ms(exit.run_ms).min(self.now()));
+        let plain = |state: JobState| pb::Verdict { state: state.into(), requeue: false, by_uid: None };
+        let verdict = job.verdict.unwrap_or_else(|| match &exit {
+            pb::Exit { lost: true, .. } => node_failure(&job),
+            pb::Exit { timed_out: true, .. } => plain(JobState::Timeout),
+            pb::Exit { code: 0, signal: 0, failure, .. } if failure.is_empty() => plain(JobState::Completed),
+            _ => plain(JobState::Failed),
+        });
+        job.end = Some(if exit.lost { self.now() } else { end });
+        job.exit = Some(Box::new(exit));
+        self.end(job, verdict);
+        Ok(())
+    }
+
+    /// Ends an attempt, or a job that never started.
+    pub(super) fn end(&mut self, mut job: Job, verdict: pb::Verdict) {
+        job.state = verdict.state();
+        job.verdict = Some(verdict);
+        job.end.get_or_insert(self.now());
+        if verdict.requeue {
+            self.events.push(Event::Recorded(Arc::new(job.clone())));
+            return self.rerun(job);
+        }
+        if let Some(array) = job.array.as_ref().and_then(|part| self.state.arrays.get_mut(&part.id)) {
+            let outcomes =
+                if job.state == JobState::Completed { &mut array.succeeded } else { &mut array.failed };
+            outcomes.add(&job.task_set());
+            array.worst_status = array.worst_status.max(job.wait_status());
+        }
+        let job = self.put(job);
+        self.news.push_back(job.clone());
+        self.events.push(Event::Recorded(job));
+    }
+
+    /// Makes a job whose attempt is on record pending again.
+    pub(super) fn rerun(&mut self, job: Job) {
+        if let Some(array) = job.array.as_ref().and_then(|part| self.state.arrays.get_mut(&part.id)) {
+            array.succeeded.take(&job.task_set());
+            array.failed.take(&job.task_set());
+        }
+        self.put(Job {
+            state: JobState::Pending,
+            attempt: job.attempt.saturating_add(1),
+            submit: self.now(),
+            eligible: None,
+            start: None,
+            end: None,
+            shares: Box::default(),
+            verdict: None,
+            exit: None,
+            ..job
+        });
+    }
+
+    pub(super) fn cancel(&mut self, job: Job, by_uid: Option<u32>) {
+        let verdict = pb::Verdict { state: JobState::Cancelled.into(), requeue: false, by_uid };
+        match job.phase() {
+            Phase::Pending => self.end(job, verdict),
+            // An attempt that is already stopping for good keeps its verdict.
+            Phase::Active if job.verdict.is_none_or(|verdict| verdict.requeue) => self.stop(job, verdict),
+            Phase::Active | Phase::Ended => {}
+        }
+    }
+}
+
+pub(super) fn node_failure(job: &Job) -> pb::Verdict {
+    pb::Verdict { state: JobState::NodeFail.into(), requeue: job.spec.requeue(), by_uid: None }
+}
+
+impl State {
+    /// The job, if this is its current attempt and `node` runs its script.
+    pub fn attempt_on(&self, node: NodeId, attempt: pb::AttemptId) -> Option<&Arc<Job>> {
+        self.job(JobId(attempt.job)).filter(|job| {
+            job.phase() == Phase::Active && job.attempt == attempt.attempt && job.batch_host() == Some(node)
+        })
+    }
+}

@@ -1,0 +1,132 @@
+//! `apply`: one command in, a reply and events out.
+
+mod admit;
+mod change;
+mod dependency;
+mod lifecycle;
+mod nodes;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use berth_proto::{self as pb, Cause, Refusal, command::Action};
+
+pub use admit::MAX_CONTENT_BYTES;
+
+use crate::requests::Requests;
+use crate::{Job, Node, Phase, Site, State, Time};
+
+/// Bounds the work that one command does on behalf of timers. What is left is still due.
+const TIMERS_PER_COMMAND: usize = 2000;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Applied {
+    pub reply: pb::Reply,
+    pub events: Vec<Event>,
+}
+
+/// Each event holds the record as it was just after.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    Started(Arc<Job>),
+    Stopping(Arc<Job>),
+    TimeLimitChanged(Arc<Job>),
+    /// An attempt has finished, and belongs in the history.
+    Recorded(Arc<Job>),
+}
+
+/// One command being applied. Every action refuses before it changes anything.
+struct Step<'a> {
+    state: &'a mut State,
+    events: Vec<Event>,
+    /// Jobs that have started or ended, whose dependents have yet to hear. A list rather than recursion,
+    /// since chains of dependencies can be any length.
+    news: VecDeque<Arc<Job>>,
+}
+
+impl State {
+    pub fn apply(&mut self, command: &pb::Command) -> Applied {
+        self.time = self.time.max(Time(command.time_ms));
+        self.requests.forget_old(self.time);
+        let mut step = Step { state: self, events: Vec::new(), news: VecDeque::new() };
+        step.run_timers();
+        let reply = match &command.caller {
+            Some(caller) => step.request(caller, command),
+            None => step.decision(command).map_or_else(Into::into, |()| pb::Reply::default()),
+        };
+        step.spread_news();
+        Applied { reply, events: step.events }
+    }
+
+    pub(crate) fn install(&mut self, site: Site) {
+        self.nodes = site.nodes().map(|_| Node::default()).collect();
+        self.site = Arc::new(site);
+    }
+}
+
+fn unknown_action() -> Refusal {
+    Refusal::new(Cause::InvalidRequest, "the command is not one that its sender may give")
+}
+
+impl Step<'_> {
+    fn now(&self) -> Time {
+        self.state.time
+    }
+
+    fn run_timers(&mut self) {
+        for _ in 0..TIMERS_PER_COMMAND {
+            let due = self.state.timers.get_min().filter(|&&(time, _)| time <= self.now());
+            let Some(job) = due.and_then(|&(_, id)| self.state.job(id)) else { return };
+            if job.phase() == Phase::Ended {
+                self.state.forget(job.id);
+            } else {
+                self.put(Job::clone(job));
+            }
+        }
+    }
+
+    /// A user's request, applied at most once.
+    fn request(&mut self, caller: &pb::Caller, command: &pb::Command) -> pb::Reply {
+        let (Some(user), Some(id)) = (&caller.user, &command.request) else { return unknown_action().into() };
+        if let Some(reply) = self.state.requests.reply(user.uid, id) {
+            return reply;
+        }
+        if !Requests::is_recent(id, self.now()) {
+            return Refusal::new(Cause::OutcomeUnknown, "the request is too old to tell if it was applied")
+                .into();
+        }
+        let outcome = self.state.actor(caller).and_then(|actor| match &command.action {
+            Some(Action::Enqueue(enqueue)) => {
+                self.enqueue(&actor, enqueue).map(|id| pb::Reply { job: id.0, refusals: Vec::new() })
+            }
+            Some(Action::Change(change)) => {
+                self.change(&actor, change).map(|refusals| pb::Reply { job: 0, refusals })
+            }
+            _ => Err(unknown_action()),
+        });
+        let reply = outcome.unwrap_or_else(Into::into);
+        self.state.requests.remember(user.uid, id, self.state.time, reply.clone());
+        reply
+    }
+
+    /// One of the leader's own commands.
+    fn decision(&mut self, command: &pb::Command) -> Result<(), Refusal> {
+        match &command.action {
+            Some(Action::Configure(configure)) => self.configure(configure),
+            Some(Action::Start(start)) => self.start(start),
+            Some(Action::Finish(finish)) => self.finish(finish),
+            Some(Action::NodeEvent(event)) => self.node_event(event),
+            Some(Action::Tick(_)) => Ok(()),
+            Some(Action::Enqueue(_) | Action::Change(_)) | None => Err(unknown_action()),
+        }
+    }
+
+    fn configure(&mut self, configure: &pb::Configure) -> Result<(), Refusal> {
+        if self.state.is_configured() {
+            return Err(Refusal::new(Cause::Stale, "the cluster has its site already"));
+        }
+        self.state.install(Site::new(configure.site.clone().unwrap_or_default())?);
+        self.state.creator_uid = configure.creator_uid;
+        Ok(())
+    }
+}

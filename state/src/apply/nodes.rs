@@ -1,0 +1,86 @@
+//! Nodes coming, going and being drained, and what that does to their jobs.
+
+use std::sync::Arc;
+
+use berth_proto::{self as pb, Cause, NodeAction, Refusal, node_event::Kind};
+
+use super::lifecycle::node_failure;
+use super::{Step, unknown_action};
+use crate::access::Actor;
+use crate::{Job, NodeId};
+
+const MAX_REASON_BYTES: usize = 1024;
+
+impl Step<'_> {
+    pub(super) fn node_event(&mut self, event: &pb::NodeEvent) -> Result<(), Refusal> {
+        let id = NodeId(event.node);
+        let node = self.state.node(id).ok_or_else(unknown_action)?;
+        match event.kind.as_ref().ok_or_else(unknown_action)? {
+            Kind::Present(incarnation) => {
+                if *node.incarnation != **incarnation {
+                    self.fail_jobs_on(id, true);
+                }
+                let returns = self.state.site.settings.return_to_service;
+                self.state.change_node(id, |node| {
+                    node.incarnation = incarnation.as_str().into();
+                    node.responding = true;
+                    node.down.take_if(|note| returns && note.user.is_empty());
+                });
+            }
+            Kind::Silent(_) => self.state.change_node(id, |node| node.responding = false),
+            Kind::TimedOut(_) => {
+                let note = self.note("Not responding", "");
+                self.state.change_node(id, |node| {
+                    node.responding = false;
+                    node.down.get_or_insert(note);
+                });
+                self.fail_jobs_on(id, true);
+            }
+        }
+        Ok(())
+    }
+
+    fn note(&self, reason: &str, user: &str) -> Arc<pb::NodeNote> {
+        Arc::new(pb::NodeNote { reason: reason.into(), user: user.into(), time_ms: self.now().0 })
+    }
+
+    /// An attempt whose script ran on a lost node ends here. Any other is stopped where it runs.
+    fn fail_jobs_on(&mut self, node: NodeId, is_lost: bool) {
+        let jobs: Vec<Job> = self.state.jobs_on(node).map(|job| Job::clone(job)).collect();
+        for job in jobs {
+            let verdict = job.verdict.unwrap_or_else(|| node_failure(&job));
+            if is_lost && job.batch_host() == Some(node) {
+                self.end(job, verdict);
+            } else if job.verdict.is_none() {
+                self.stop(job, verdict);
+            }
+        }
+    }
+
+    pub(super) fn update_nodes(&mut self, actor: &Actor, update: &pb::UpdateNodes) -> Result<(), Refusal> {
+        let ids = self.state.site.resolve(&update.nodes)?;
+        let action = NodeAction::try_from(update.action).map_err(|_| unknown_action())?;
+        if action == NodeAction::Down || !ids.iter().all(|&id| actor.node == Some(id)) {
+            actor.require_operator("change a node")?;
+        }
+        let needs_reason = matches!(action, NodeAction::Drain | NodeAction::Down);
+        if (needs_reason && update.reason.trim().is_empty()) || update.reason.len() > MAX_REASON_BYTES {
+            let detail =
+                format!("draining a node or setting it down needs a reason of 1 to {MAX_REASON_BYTES} bytes");
+            return Err(Refusal::new(Cause::InvalidRequest, detail));
+        }
+        let note = self.note(&update.reason, &actor.user.name);
+        for id in ids {
+            self.state.change_node(id, |node| match action {
+                NodeAction::Drain => node.drain = Some(note.clone()),
+                NodeAction::Undrain => node.drain = None,
+                NodeAction::Down => node.down = Some(note.clone()),
+                NodeAction::Resume => (node.drain, node.down) = (None, None),
+            });
+            if action == NodeAction::Down {
+                self.fail_jobs_on(id, self.state.node(id).is_some_and(|node| !node.responding));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,191 @@
+//! One record: a job, one task of an array, or several tasks that have not started.
+
+use std::fmt;
+use std::sync::Arc;
+
+use berth_proto::{self as pb, DependencyState, Hold, JobState};
+
+use crate::{Digest, JobId, NodeId, TaskSet, Time};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Job {
+    pub id: JobId,
+    pub owner: Arc<pb::User>,
+    /// Shared by the tasks of an array.
+    pub spec: Arc<pb::JobSpec>,
+    pub state: JobState,
+    pub hold: Hold,
+    /// Dropped once they are met.
+    pub dependencies: Option<Arc<pb::Dependencies>>,
+    pub array: Option<ArrayPart>,
+    /// How many times the job has been requeued.
+    pub attempt: u32,
+    pub submit: Time,
+    /// Since when no hold, dependency or begin time has kept the job from starting.
+    pub eligible: Option<Time>,
+    pub start: Option<Time>,
+    pub end: Option<Time>,
+    /// By ascending node. The first runs the script.
+    pub shares: Box<[pb::Share]>,
+    pub verdict: Option<pb::Verdict>,
+    pub exit: Option<Box<pb::Exit>>,
+    pub content: JobContent,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ArrayPart {
+    pub id: JobId,
+    pub tasks: Tasks,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Tasks {
+    One(u32),
+    Many(TaskSet),
+}
+
+/// Where a job's script and environment are stored.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct JobContent {
+    pub script: Digest,
+    pub environment: Digest,
+    pub environment_changes: Digest,
+}
+
+/// The three kinds of state that the indexes tell apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    Pending,
+    /// Holding resources.
+    Active,
+    Ended,
+}
+
+impl Phase {
+    pub const ALL: [Self; 3] = [Self::Pending, Self::Active, Self::Ended];
+
+    pub fn of(state: JobState) -> Self {
+        match state {
+            JobState::Pending => Self::Pending,
+            JobState::Running | JobState::Completing => Self::Active,
+            JobState::Completed
+            | JobState::Failed
+            | JobState::Cancelled
+            | JobState::Timeout
+            | JobState::NodeFail
+            | JobState::Requeued => Self::Ended,
+        }
+    }
+}
+
+impl Tasks {
+    pub fn to_set(&self) -> TaskSet {
+        match self {
+            Self::One(task) => TaskSet::single(*task),
+            Self::Many(tasks) => tasks.clone(),
+        }
+    }
+
+    pub fn first(&self) -> u32 {
+        match self {
+            Self::One(task) => *task,
+            Self::Many(tasks) => tasks.first().unwrap_or(0),
+        }
+    }
+}
+
+impl JobContent {
+    pub(crate) fn digests(self) -> [Digest; 3] {
+        [self.script, self.environment, self.environment_changes]
+    }
+}
+
+impl Job {
+    pub fn phase(&self) -> Phase {
+        Phase::of(self.state)
+    }
+
+    pub fn attempt_id(&self) -> pb::AttemptId {
+        pb::AttemptId { job: self.id.0, attempt: self.attempt }
+    }
+
+    /// The partitions that the job may start in, or the one that it did start in.
+    pub fn partitions(&self) -> &[String] {
+        let all = &self.spec.partitions[..];
+        if self.start.is_some() { all.get(..1).unwrap_or(all) } else { all }
+    }
+
+    pub fn resources(&self) -> &pb::Resources {
+        static NONE: std::sync::LazyLock<pb::Resources> = std::sync::LazyLock::new(Default::default);
+        self.spec.resources.as_ref().unwrap_or_else(|| &NONE)
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.shares.iter().map(|share| NodeId(share.node))
+    }
+
+    pub fn batch_host(&self) -> Option<NodeId> {
+        self.nodes().next()
+    }
+
+    /// The id that `sbatch` printed.
+    pub fn origin(&self) -> JobId {
+        self.array.as_ref().map_or(self.id, |part| part.id)
+    }
+
+    /// How many jobs the record stands for.
+    pub fn count(&self) -> u64 {
+        match &self.array {
+            Some(ArrayPart { tasks: Tasks::Many(tasks), .. }) => tasks.len(),
+            _ => 1,
+        }
+    }
+
+    /// The record's array indexes. A job that is no array counts as task 0.
+    pub fn task_set(&self) -> TaskSet {
+        self.array.as_ref().map_or_else(|| TaskSet::single(0), |part| part.tasks.to_set())
+    }
+
+    pub fn dependency_state(&self) -> DependencyState {
+        let Some(dependencies) = &self.dependencies else { return DependencyState::Met };
+        let (decisive, otherwise) = if dependencies.any {
+            (DependencyState::Met, DependencyState::Failed)
+        } else {
+            (DependencyState::Failed, DependencyState::Met)
+        };
+        let states = || dependencies.items.iter().map(pb::Dependency::state);
+        if states().any(|state| state == decisive) {
+            decisive
+        } else if states().all(|state| state == otherwise) {
+            otherwise
+        } else {
+            DependencyState::Unfulfilled
+        }
+    }
+
+    /// Pending with no hold or dependency: only time, a throttle or resources are in its way.
+    pub(crate) fn is_unbound(&self) -> bool {
+        self.state == JobState::Pending && self.hold == Hold::None && self.dependencies.is_none()
+    }
+
+    /// Pending and past its begin time too.
+    pub fn is_eligible(&self) -> bool {
+        self.state == JobState::Pending && self.eligible.is_some()
+    }
+
+    /// What `sbatch --wait` exits with, for a job that has ended.
+    pub fn wait_status(&self) -> u32 {
+        let code = self.exit.as_ref().map_or(0, |exit| exit.code);
+        if self.state == JobState::Completed { 0 } else { code.max(1) }
+    }
+}
+
+/// The job as a user would name it.
+impl fmt::Display for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.array {
+            Some(ArrayPart { id, tasks: Tasks::One(task) }) => write!(f, "{id}_{task}"),
+            _ => self.origin().fmt(f),
+        }
+    }
+}

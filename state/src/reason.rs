@@ -1,0 +1,64 @@
+//! Why a job waits, or why it ended. The variants are Slurm's own words.
+
+use berth_proto::{DependencyState, Hold, JobState};
+
+use crate::{Job, State};
+
+macro_rules! reasons {
+    ($($word:ident),* $(,)?) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Reason { $($word),* }
+
+        impl Reason {
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$word => stringify!($word)),* }
+            }
+        }
+    };
+}
+
+reasons! {
+    None, Priority, Resources, ReqNodeNotAvail, JobHeldUser, JobHeldAdmin, Dependency, DependencyNeverSatisfied,
+    BeginTime, JobArrayTaskLimit, PartitionDown, PartitionInactive, PartitionTimeLimit, NonZeroExitCode,
+    JobLaunchFailure, TimeLimit, NodeDown,
+}
+
+impl State {
+    /// The job's reason, or `None` if it waits for its turn or for resources: those the scheduler tells apart.
+    pub fn plain_reason(&self, job: &Job) -> Option<Reason> {
+        Some(match job.state {
+            JobState::Pending => return self.obstacle(job),
+            JobState::Failed => match &job.exit {
+                Some(exit) if exit.signal != 0 || !exit.failure.is_empty() => Reason::JobLaunchFailure,
+                _ => Reason::NonZeroExitCode,
+            },
+            JobState::Timeout => Reason::TimeLimit,
+            JobState::NodeFail => Reason::NodeDown,
+            _ => Reason::None,
+        })
+    }
+
+    fn obstacle(&self, job: &Job) -> Option<Reason> {
+        match (job.hold, job.dependency_state()) {
+            (Hold::User, _) => return Some(Reason::JobHeldUser),
+            (Hold::Admin, _) => return Some(Reason::JobHeldAdmin),
+            (_, DependencyState::Unfulfilled) => return Some(Reason::Dependency),
+            (_, DependencyState::Failed) => return Some(Reason::DependencyNeverSatisfied),
+            _ if job.eligible.is_none() => return Some(Reason::BeginTime),
+            _ => {}
+        }
+        if job.array.as_ref().and_then(|part| self.array(part.id)).is_some_and(|array| array.is_throttled()) {
+            return Some(Reason::JobArrayTaskLimit);
+        }
+        let mut reason = None;
+        for partition in job.partitions().iter().filter_map(|name| self.site.partition_named(name)) {
+            reason = Some(match partition.def.state() {
+                berth_proto::PartitionState::Down => Reason::PartitionDown,
+                berth_proto::PartitionState::Inactive => Reason::PartitionInactive,
+                _ if job.spec.time_limit_s > partition.def.max_time_s => Reason::PartitionTimeLimit,
+                _ => return None,
+            });
+        }
+        reason
+    }
+}

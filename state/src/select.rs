@@ -1,0 +1,136 @@
+//! Finding the jobs that a filter names, at the cost of the narrowest index that applies.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use berth_proto as pb;
+
+use crate::index::Key;
+use crate::{ArrayPart, Job, JobId, NodeId, Phase, State, TaskSet, Tasks};
+
+/// A filter, ready to test records from live state or from the history.
+pub struct Matcher<'a> {
+    filter: &'a pb::JobFilter,
+    /// `None` is the whole job or array.
+    jobs: BTreeMap<JobId, Option<TaskSet>>,
+    nodes: BTreeSet<NodeId>,
+}
+
+impl<'a> Matcher<'a> {
+    pub fn new(state: &State, filter: &'a pb::JobFilter) -> Self {
+        let mut jobs = BTreeMap::new();
+        for named in &filter.jobs {
+            let wanted = jobs.entry(JobId(named.id)).or_insert_with(|| Some(TaskSet::default()));
+            match wanted {
+                Some(tasks) if !named.tasks.is_empty() => {
+                    tasks.add(&TaskSet::from_runs(&named.tasks).unwrap_or_default());
+                }
+                _ => *wanted = None,
+            }
+        }
+        Self {
+            filter,
+            jobs,
+            nodes: filter.nodes.iter().filter_map(|name| state.site.node_id(name)).collect(),
+        }
+    }
+
+    /// Whether the filter matches the job, or any of the tasks that the record stands for.
+    pub fn matches(&self, job: &Job) -> bool {
+        fn allows<T: PartialEq>(values: &[T], value: &T) -> bool {
+            values.is_empty() || values.contains(value)
+        }
+        let filter = self.filter;
+        allows(&filter.states, &job.state.into())
+            && (filter.uids.is_empty() || filter.uids.contains(&job.owner.uid))
+            && allows(&filter.names, &job.spec.name)
+            && allows(&filter.accounts, &job.spec.account)
+            && (filter.partitions.is_empty()
+                || job.partitions().iter().any(|p| filter.partitions.contains(p)))
+            && (filter.nodes.is_empty() || job.nodes().any(|node| self.nodes.contains(&node)))
+            && (self.jobs.is_empty() || self.names_whole(job) || self.tasks(job).is_some())
+    }
+
+    /// The record's tasks that the filter names, if it names tasks rather than the whole record.
+    pub fn tasks(&self, job: &Job) -> Option<TaskSet> {
+        let ArrayPart { id, tasks } = job.array.as_ref().filter(|_| !self.names_whole(job))?;
+        let wanted = self.jobs.get(id)?.as_ref()?;
+        match tasks {
+            Tasks::One(task) => wanted.contains(*task).then(|| tasks.to_set()),
+            Tasks::Many(tasks) => Some(tasks.intersection(wanted)).filter(|common| !common.is_empty()),
+        }
+    }
+
+    fn names_whole(&self, job: &Job) -> bool {
+        [job.id, job.origin()].iter().any(|id| matches!(self.jobs.get(id), Some(None)))
+    }
+}
+
+impl State {
+    /// The records that match, by ascending id.
+    pub fn select(&self, filter: &pb::JobFilter) -> Vec<&Arc<Job>> {
+        let matcher = Matcher::new(self, filter);
+        let Some(mut ids) = self.candidates(&matcher) else {
+            return self.jobs().filter(|job| matcher.matches(job)).collect();
+        };
+        ids.sort_unstable();
+        ids.dedup();
+        ids.into_iter().filter_map(|id| self.job(id)).filter(|job| matcher.matches(job)).collect()
+    }
+
+    /// `None` if so many jobs may match that walking them all beats looking each one up.
+    fn candidates(&self, matcher: &Matcher) -> Option<Vec<JobId>> {
+        if !matcher.jobs.is_empty() {
+            return Some(
+                matcher.jobs.iter().flat_map(|(&id, tasks)| self.records_of(id, tasks.as_ref())).collect(),
+            );
+        }
+        let filter = matcher.filter;
+        let wanted =
+            |phase: &Phase| filter.states.is_empty() || filter.states().any(|s| Phase::of(s) == *phase);
+        let phases: Vec<Phase> = Phase::ALL.into_iter().filter(wanted).collect();
+        // Every job has a partition, so these keys are also the index by phase alone.
+        let partitions = self.site.partitions().iter();
+        let partitions =
+            partitions.filter(|p| filter.partitions.is_empty() || filter.partitions.contains(&p.def.name));
+        let mut ways: Vec<Vec<Key>> =
+            vec![partitions.map(|partition| Key::Partition(partition.id)).collect()];
+        ways.extend(
+            (!filter.nodes.is_empty()).then(|| matcher.nodes.iter().copied().map(Key::Node).collect()),
+        );
+        let others: [Vec<Key>; 3] = [
+            filter.uids.iter().copied().map(Key::User).collect(),
+            filter.names.iter().map(|name| Key::name(name)).collect(),
+            filter
+                .accounts
+                .iter()
+                .filter(|_| !filter.accounts.contains(&String::new()))
+                .map(|a| Key::account(a))
+                .collect(),
+        ];
+        ways.extend(others.into_iter().filter(|keys| !keys.is_empty()));
+
+        // Walk the indexes in step: the first to run out is the narrowest.
+        let find = |key| phases.iter().flat_map(move |&phase| self.index.find(key, phase));
+        let mut walks: Vec<_> =
+            ways.into_iter().map(|keys| (keys.into_iter().flat_map(find), Vec::new())).collect();
+        for _ in 0..=self.jobs.len() / 4 {
+            for (walk, found) in &mut walks {
+                match walk.next() {
+                    Some(id) => found.push(id),
+                    None => return Some(std::mem::take(found)),
+                }
+            }
+        }
+        None
+    }
+
+    /// The ids of the records that may hold a job, an array, or some of an array's tasks.
+    pub(crate) fn records_of(&self, id: JobId, tasks: Option<&TaskSet>) -> Vec<JobId> {
+        match (self.array(id), tasks) {
+            (Some(array), Some(tasks)) => array.records_near(tasks),
+            (Some(array), None) => array.records().collect(),
+            (None, _) => vec![id],
+        }
+    }
+}

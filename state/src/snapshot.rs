@@ -1,0 +1,187 @@
+//! The state as a stream of records, and back.
+
+use std::sync::Arc;
+
+use berth_proto::{self as pb, record::Kind};
+
+use crate::{Array, ArrayPart, Digest, Job, JobContent, JobId, NodeId, Site, State, TaskSet, Tasks, Time};
+
+#[derive(Debug, thiserror::Error)]
+#[error("a stored record is damaged, or from a newer release: {0}")]
+pub struct CorruptRecord(&'static str);
+
+fn runs(tasks: &TaskSet) -> Vec<pb::Run> {
+    tasks.runs().collect()
+}
+
+fn task_set(runs: &[pb::Run]) -> Result<TaskSet, CorruptRecord> {
+    TaskSet::from_runs(runs).ok_or(CorruptRecord("array indexes out of order"))
+}
+
+impl State {
+    pub fn records(&self) -> impl Iterator<Item = pb::Record> {
+        let counters = pb::Counters {
+            time_ms: self.time.0,
+            last_job_id: self.last_job_id,
+            creator_uid: self.creator_uid,
+        };
+        let nodes = self.nodes().map(|(id, node)| pb::NodeRecord {
+            id: id.0,
+            incarnation: node.incarnation.to_string(),
+            responding: node.responding,
+            down: node.down.as_deref().cloned(),
+            drain: node.drain.as_deref().cloned(),
+        });
+        let arrays = self.arrays.iter().map(|(id, array)| pb::ArrayRecord {
+            id: id.0,
+            tasks: runs(&array.tasks),
+            throttle: array.throttle,
+            succeeded: runs(&array.succeeded),
+            failed: runs(&array.failed),
+            worst_status: array.worst_status,
+        });
+        std::iter::once(Kind::Counters(counters))
+            .chain(self.is_configured().then(|| Kind::Site(self.site().into())))
+            .chain(nodes.map(Kind::Node))
+            .chain(
+                self.contents
+                    .iter()
+                    .map(|(uid, data)| Kind::Content(pb::ContentRecord { uid, data: data.clone() })),
+            )
+            .chain(arrays.map(Kind::Array))
+            .chain(self.jobs().map(|job| Kind::Job(job.as_ref().into())))
+            .chain(self.requests.records().map(Kind::Request))
+            .map(|kind| pb::Record { kind: Some(kind) })
+    }
+}
+
+/// Rebuilds a state from its records, in the order that [`State::records`] gave them.
+#[derive(Default)]
+pub struct Restore {
+    state: State,
+    has_counters: bool,
+}
+
+impl Restore {
+    pub fn add(&mut self, record: pb::Record) -> Result<(), CorruptRecord> {
+        let state = &mut self.state;
+        match record.kind.ok_or(CorruptRecord("an unknown kind of record"))? {
+            Kind::Counters(counters) => {
+                state.time = Time(counters.time_ms);
+                state.last_job_id = counters.last_job_id;
+                state.creator_uid = counters.creator_uid;
+                self.has_counters = true;
+            }
+            Kind::Site(site) => state.install(Site::new(site).map_err(|_| CorruptRecord("an invalid site"))?),
+            Kind::Node(record) => state.change_node(NodeId(record.id), |node| {
+                node.incarnation = record.incarnation.into();
+                node.responding = record.responding;
+                node.down = record.down.map(Arc::new);
+                node.drain = record.drain.map(Arc::new);
+            }),
+            Kind::Content(content) => {
+                state.contents.insert(content.uid, Digest::of(&content.data), &content.data)
+            }
+            Kind::Array(record) => {
+                let mut array = Array::new(task_set(&record.tasks)?, record.throttle);
+                array.succeeded = task_set(&record.succeeded)?;
+                array.failed = task_set(&record.failed)?;
+                array.worst_status = record.worst_status;
+                state.arrays.insert(JobId(record.id), array);
+            }
+            Kind::Job(job) => self.add_job(job.try_into()?)?,
+            Kind::Request(request) => {
+                let (id, reply) = (request.id.unwrap_or_default(), request.reply.unwrap_or_default());
+                state.requests.remember(request.uid, &id, Time(request.applied_ms), reply);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_job(&mut self, mut job: Job) -> Result<(), CorruptRecord> {
+        let state = &mut self.state;
+        if job.content.digests().iter().any(|&digest| state.contents.get(job.owner.uid, digest).is_none()) {
+            return Err(CorruptRecord("a job without its script or environment"));
+        }
+        if job.array.as_ref().is_some_and(|part| state.array(part.id).is_none()) {
+            return Err(CorruptRecord("a task without its array"));
+        }
+        job.owner = state.shared_user(&job.owner);
+        if let Some(first) = state.job(job.origin()).filter(|first| first.spec == job.spec) {
+            job.spec = first.spec.clone();
+        }
+        state.store(job);
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<State, CorruptRecord> {
+        self.has_counters.then_some(self.state).ok_or(CorruptRecord("no counters"))
+    }
+}
+
+impl From<&Job> for pb::Job {
+    fn from(job: &Job) -> Self {
+        let (task, tasks) = match job.array.as_ref().map(|part| &part.tasks) {
+            Some(Tasks::One(task)) => (Some(*task), Vec::new()),
+            Some(Tasks::Many(tasks)) => (None, runs(tasks)),
+            None => (None, Vec::new()),
+        };
+        Self {
+            id: job.id.0,
+            owner: Some(job.owner.as_ref().clone()),
+            spec: Some(job.spec.as_ref().clone()),
+            state: job.state.into(),
+            hold: job.hold.into(),
+            dependencies: job.dependencies.as_deref().cloned(),
+            array_id: job.array.as_ref().map_or(0, |part| part.id.0),
+            task,
+            tasks,
+            attempt: job.attempt,
+            submit_ms: job.submit.0,
+            eligible_ms: job.eligible.map(|time| time.0),
+            start_ms: job.start.map(|time| time.0),
+            end_ms: job.end.map(|time| time.0),
+            shares: job.shares.to_vec(),
+            verdict: job.verdict,
+            exit: job.exit.as_deref().cloned(),
+            script: job.content.script.to_vec(),
+            environment: job.content.environment.to_vec(),
+            environment_changes: job.content.environment_changes.to_vec(),
+        }
+    }
+}
+
+impl TryFrom<pb::Job> for Job {
+    type Error = CorruptRecord;
+
+    fn try_from(job: pb::Job) -> Result<Self, CorruptRecord> {
+        let digest = |bytes: &[u8]| Digest::parse(bytes).ok_or(CorruptRecord("a digest of the wrong length"));
+        let array = match (job.array_id, job.task) {
+            (0, _) => None,
+            (id, Some(task)) => Some(ArrayPart { id: JobId(id), tasks: Tasks::One(task) }),
+            (id, None) => Some(ArrayPart { id: JobId(id), tasks: Tasks::Many(task_set(&job.tasks)?) }),
+        };
+        Ok(Self {
+            id: JobId(job.id),
+            owner: Arc::new(job.owner.ok_or(CorruptRecord("a job without an owner"))?),
+            spec: Arc::new(job.spec.ok_or(CorruptRecord("a job without a specification"))?),
+            state: job.state.try_into().map_err(|_| CorruptRecord("an unknown job state"))?,
+            hold: job.hold.try_into().map_err(|_| CorruptRecord("an unknown kind of hold"))?,
+            dependencies: job.dependencies.map(Arc::new),
+            array,
+            attempt: job.attempt,
+            submit: Time(job.submit_ms),
+            eligible: job.eligible_ms.map(Time),
+            start: job.start_ms.map(Time),
+            end: job.end_ms.map(Time),
+            shares: job.shares.into(),
+            verdict: job.verdict,
+            exit: job.exit.map(Box::new),
+            content: JobContent {
+                script: digest(&job.script)?,
+                environment: digest(&job.environment)?,
+                environment_changes: digest(&job.environment_changes)?,
+            },
+        })
+    }
+}

@@ -1,0 +1,120 @@
+//! The one place where a record changes, and with it everything that is derived from records.
+
+use std::sync::Arc;
+
+use crate::index::{replace, watchers};
+use crate::{Job, JobId, NodeId, Phase, State, Time};
+
+/// A finished job stays at least this long, so that a dependency that found it unfinished when the
+/// controller looked still finds it when the submission is applied.
+const SHORTEST_JOB_AGE_S: u32 = 2;
+
+impl State {
+    /// Adds or replaces a record.
+    pub(crate) fn store(&mut self, job: Job) -> Arc<Job> {
+        let job = Arc::new(job);
+        self.swap(job.id, Some(job.clone()));
+        job
+    }
+
+    pub(crate) fn forget(&mut self, id: JobId) {
+        self.swap(id, None);
+    }
+
+    fn swap(&mut self, id: JobId, new: Option<Arc<Job>>) {
+        let array = new.as_ref().or(self.job(id)).and_then(|job| job.array.as_ref()).map(|part| part.id);
+        self.offered(id, array).for_each(|job| self.queues.remove(&self.site, &job));
+
+        let old = match &new {
+            Some(job) => self.jobs.insert(id, job.clone()),
+            None => self.jobs.remove(&id),
+        };
+        let (old, new) = (old.as_deref(), new.as_deref());
+        self.index.update(&self.site, old, new);
+        replace(&mut self.watchers, old.map_or_else(Vec::new, watchers), new.map_or_else(Vec::new, watchers));
+        self.update_timer(old, new);
+        self.update_load(old, new);
+        self.update_references(old, new);
+        self.update_array(array, old, new);
+        let unfinished =
+            |job: Option<&Job>| job.filter(|job| job.phase() != Phase::Ended).map_or(0, Job::count);
+        self.unfinished = self.unfinished + unfinished(new) - unfinished(old);
+
+        self.offered(id, array).for_each(|job| self.queues.insert(&self.site, &job));
+    }
+
+    /// The record in the queues that a change to record `id` may move.
+    fn offered(&self, id: JobId, array: Option<JobId>) -> impl Iterator<Item = Arc<Job>> + use<> {
+        let throttled = array.and_then(|array| self.array(array)).filter(|array| array.throttle != 0);
+        let id = throttled.map_or(Some(id), |array| array.throttle_head());
+        id.and_then(|id| self.job(id)).filter(|job| job.is_eligible()).cloned().into_iter()
+    }
+
+    pub(crate) fn set_throttle(&mut self, id: JobId, throttle: u32) {
+        let Some(array) = self.arrays.get_mut(&id) else { return };
+        array.throttle = throttle;
+        let head = array.throttle_head();
+        for job in array.eligible_records().filter_map(|id| self.jobs.get(&id)) {
+            if throttle == 0 || head == Some(job.id) {
+                self.queues.insert(&self.site, job);
+            } else {
+                self.queues.remove(&self.site, job);
+            }
+        }
+    }
+
+    fn update_timer(&mut self, old: Option<&Job>, new: Option<&Job>) {
+        let age_s = self.site.settings.min_job_age_s.max(SHORTEST_JOB_AGE_S);
+        let timer = |job: &Job| match job.end {
+            // On a whole second, so that one tick serves all the jobs that ended within it.
+            Some(end) => Some((Time(end.seconds() * 1000).plus_s(age_s).plus_s(1), job.id)),
+            None => (job.is_unbound() && job.eligible.is_none()).then_some((Time(job.spec.begin_ms), job.id)),
+        };
+        if let Some(timer) = old.and_then(timer) {
+            self.timers.remove(&timer);
+        }
+        self.timers.extend(new.and_then(timer));
+    }
+
+    fn update_load(&mut self, old: Option<&Job>, new: Option<&Job>) {
+        let is_active = |job: &&Job| job.phase() == Phase::Active;
+        for share in old.filter(is_active).iter().flat_map(|job| &job.shares) {
+            self.change_node(NodeId(share.node), |node| {
+                node.used.cpus -= share.cpus;
+                node.used.memory_mb -= share.memory_mb;
+            });
+        }
+        for share in new.filter(is_active).iter().flat_map(|job| &job.shares) {
+            self.change_node(NodeId(share.node), |node| {
+                node.used.cpus += share.cpus;
+                node.used.memory_mb += share.memory_mb;
+            });
+        }
+    }
+
+    /// A job's content never changes, so only its coming and going count.
+    fn update_references(&mut self, old: Option<&Job>, new: Option<&Job>) {
+        match (old, new) {
+            (None, Some(job)) => {
+                job.content.digests().map(|digest| self.contents.retain(job.owner.uid, digest))
+            }
+            (Some(job), None) => {
+                job.content.digests().map(|digest| self.contents.release(job.owner.uid, digest))
+            }
+            _ => return,
+        };
+    }
+
+    fn update_array(&mut self, id: Option<JobId>, old: Option<&Job>, new: Option<&Job>) {
+        let Some((id, array)) = id.and_then(|id| Some((id, self.arrays.get_mut(&id)?))) else { return };
+        if let Some((job, part)) = old.and_then(|job| Some((job, job.array.as_ref()?))) {
+            array.leave(job, &part.tasks);
+        }
+        if let Some((job, part)) = new.and_then(|job| Some((job, job.array.as_ref()?))) {
+            array.enter(job, &part.tasks);
+        }
+        if array.is_empty() {
+            self.arrays.remove(&id);
+        }
+    }
+}
