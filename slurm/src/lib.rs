@@ -3,8 +3,10 @@
 //! Each kind of value has one parser, which every command uses. No input makes a parser panic, and a
 //! short text never costs much memory: ranges are counted before they are expanded.
 
+pub mod config;
 pub mod getopt;
 pub mod hostlist;
+pub mod input;
 pub mod refusal;
 pub mod text;
 pub mod values;

@@ -1,0 +1,158 @@
+//! The keys of `slurm.conf` that berth has no setting for, and what becomes of each.
+//!
+//! Tuning and plumbing are dropped. A key that decides who may do what, what is charged, or what
+//! runs beside a job is refused, unless its value asks for nothing.
+
+use super::ConfigError;
+use super::section::Section;
+use crate::text::quoted;
+
+/// Keys separated by spaces. `Key=a|b` is accepted with one of those values, or an empty one.
+pub(super) struct Keys {
+    names: &'static str,
+    /// Why the keys are refused. Without it they are dropped.
+    refusal: Option<&'static str>,
+}
+
+const fn dropped(names: &'static str) -> Keys {
+    Keys { names, refusal: None }
+}
+
+const fn refused(why: &'static str, names: &'static str) -> Keys {
+    Keys { names, refusal: Some(why) }
+}
+
+const ACCESS: &str = "berth cannot restrict access in this way";
+const LIMIT: &str = "berth cannot enforce this limit";
+const ORDER: &str = "berth cannot order, preempt or charge jobs in this way";
+const HOOK: &str = "berth does not run this program or plugin";
+const BEHAVIOUR: &str = "berth cannot run jobs in this way";
+
+pub(super) const CLUSTER: &[Keys] = &[
+    // Where Slurm's daemons run, how they reach and trust each other, and where they log.
+    dropped(
+        "AuthAltParameters AuthAltTypes AuthInfo AuthType BackupAddr BackupController CommunicationParameters \
+         ControlAddr ControlMachine CredType CryptoType DebugFlags LaunchType LogTimeFormat PluginDir RoutePlugin \
+         SlurmctldAddr SlurmctldDebug SlurmctldHost SlurmctldLogFile SlurmctldParameters SlurmctldPidFile \
+         SlurmctldPort SlurmctldPrimaryOffProg SlurmctldPrimaryOnProg SlurmctldSyslogDebug SlurmdDebug \
+         SlurmdLogFile SlurmdParameters SlurmdPidFile SlurmdPort SlurmdSpoolDir SlurmdSyslogDebug SlurmdUser \
+         SlurmSchedLogFile SlurmSchedLogLevel SlurmUser SrunPortRange StateSaveLocation TmpFS",
+    ),
+    // berth keeps its own history, and tracks processes itself.
+    dropped(
+        "AccountingStorageBackupHost AccountingStorageExternalHost AccountingStorageHost AccountingStorageLoc \
+         AccountingStorageParameters AccountingStoragePass AccountingStoragePort AccountingStorageTRES \
+         AccountingStorageType AccountingStorageUser AccountingStoreFlags AccountingStoreJobComment \
+         AcctGatherEnergyType AcctGatherFilesystemType AcctGatherInterconnectType AcctGatherNodeFreq \
+         AcctGatherProfileType ExtSensorsFreq ExtSensorsType GresTypes JobAcctGatherFrequency JobAcctGatherParams \
+         JobAcctGatherType JobCompHost JobCompLoc JobCompParams JobCompPass JobCompPort JobCompUser MaxDBDMsgs \
+         ProctrackType",
+    ),
+    // Tuning.
+    dropped(
+        "BatchStartTimeout CompleteWait EioTimeout EpilogMsgTime FastSchedule GetEnvTimeout GroupUpdateForce \
+         GroupUpdateTime KeepAliveTime MaxJobId MaxNodeCount MessageTimeout ReconfigFlags SchedulerParameters \
+         SchedulerTimeSlice SchedulerType SlurmctldTimeout TCPTimeout TreeWidth UnkillableStepTimeout",
+    ),
+    // Details of features that are refused below, or that no job can ask for.
+    dropped(
+        "AllowSpecResourcesUsage BcastExclude BcastParameters CpuFreqGovernors DefCpuPerGPU DefMemPerGPU \
+         FairShareDampeningFactor HealthCheckInterval HealthCheckNodeState InactiveLimit InteractiveStepOptions \
+         KillOnBadExit LaunchParameters Licenses MailDomain MailProg MaxStepCount MCSParameters MpiDefault \
+         MpiParams PowerParameters PreemptExemptTime PrEpParameters PriorityCalcPeriod PriorityDecayHalfLife \
+         PriorityFavorSmall PriorityFlags PriorityMaxAge PriorityParameters PrioritySiteFactorParameters \
+         PriorityUsageResetPeriod PriorityWeightAge PriorityWeightAssoc PriorityWeightFairshare \
+         PriorityWeightJobSize PriorityWeightPartition PriorityWeightQOS PriorityWeightTRES PrologEpilogTimeout \
+         PrologFlags RebootProgram ResumeFailProgram ResumeProgram ResumeRate ResumeTimeout ResvOverRun \
+         ScronParameters SuspendExcNodes SuspendExcParts SuspendProgram SuspendRate SuspendTimeout \
+         SwitchParameters TaskPluginParam TopologyParam WaitTime X11Parameters",
+    ),
+    refused(
+        ACCESS,
+        "AccountingStorageEnforce=0|none DisableRootJobs=no MCSPlugin=mcs/none PrivateData=none UsePAM=0|no",
+    ),
+    refused(
+        LIMIT,
+        "MaxMemPerCPU=0|unlimited MaxMemPerNode=0|unlimited MaxTasksPerNode=512 OverTimeLimit=0 \
+         PropagatePrioProcess=0 PropagateResourceLimits=none PropagateResourceLimitsExcept=all \
+         TaskPlugin=task/none|task/affinity|none|affinity VSizeFactor=0",
+    ),
+    refused(
+        ORDER,
+        "PreemptMode=off PreemptType=preempt/none PrioritySiteFactorPlugin=site_factor/none \
+         PriorityType=priority/basic TrackWCKey=no",
+    ),
+    refused(
+        HOOK,
+        "BurstBufferType=burst_buffer/none CliFilterPlugins CoreSpecPlugin=core_spec/none Epilog EpilogSlurmctld \
+         HealthCheckProgram JobCompType=jobcomp/none JobContainerType=job_container/none JobSubmitPlugins \
+         NodeFeaturesPlugins PlugStackConfig PowerPlugin=none PrEpPlugins=prep/script Prolog PrologSlurmctld \
+         ResvEpilog ResvProlog SlurmctldPlugstack SrunEpilog SrunProlog SwitchType=switch/none TaskEpilog \
+         TaskProlog TopologyPlugin=topology/none UnkillableStepProgram",
+    ),
+    refused(
+        BEHAVIOUR,
+        "CpuFreqDef DependencyParameters DownNodes FederationParameters FirstJobId=1 FrontendName JobFileAppend=0 \
+         RequeueExit RequeueExitHold SelectType=select/cons_tres|select/cons_res SuspendTime=-1|infinite|none",
+    ),
+];
+
+pub(super) const NODE: &[Keys] = &[
+    dropped("BcastAddr CpuBind NodeAddr NodeHostname Port Reason TmpDisk"),
+    refused(LIMIT, "CoreSpecCount=0 CpuSpecList MemSpecLimit=0"),
+    refused("nodes start in service: drain them with scontrol", "State=unknown|idle"),
+];
+
+pub(super) const PARTITION: &[Keys] = &[
+    dropped("CpuBind DefCpuPerGPU DefMemPerGPU GraceTime PriorityJobFactor ResumeTimeout SuspendTimeout"),
+    refused(
+        ACCESS,
+        "AllocNodes=all AllowAccounts=all AllowGroups=all AllowQos=all DenyAccounts DenyQos DisableRootJobs=no \
+         ExclusiveUser=no Hidden=no ReqResv=no RootOnly=no",
+    ),
+    refused(
+        LIMIT,
+        "MaxCPUsPerNode=unlimited|infinite MaxMemPerCPU=0|unlimited MaxMemPerNode=0|unlimited \
+         MaxNodes=unlimited|infinite MinNodes=0|1 OverTimeLimit=0|none QOS",
+    ),
+    refused(ORDER, "PreemptMode=off Priority=1 PriorityTier=1 TRESBillingWeights"),
+    refused(
+        BEHAVIOUR,
+        "Alternate LLN=no OverSubscribe=no SelectTypeParameters Shared=no SuspendTime=-1|infinite|none",
+    ),
+];
+
+/// Limits that hide among the words of a key that is otherwise tuning.
+const HIDDEN_LIMITS: &[&str] =
+    &["max_array_tasks", "max_script_size", "max_submit_line_size", "overmemorykill"];
+
+/// Each key of a table, with the values that it may have and why others are refused.
+fn rows(table: &'static [Keys]) -> impl Iterator<Item = (&'static str, &'static str, Option<&'static str>)> {
+    table.iter().flat_map(|keys| {
+        keys.names.split(' ').map(|row| {
+            let (name, harmless) = row.split_once('=').unwrap_or((row, ""));
+            (name, harmless, keys.refusal)
+        })
+    })
+}
+
+/// Drops or refuses whatever is left in `section`.
+pub(super) fn finish(section: &mut Section, table: &'static [Keys]) -> Result<(), ConfigError> {
+    for entry in std::mem::take(&mut section.entries) {
+        let value = entry.value.to_ascii_lowercase();
+        let Some((name, harmless, refusal)) = rows(table).find(|row| entry.is(row.0)) else {
+            section.entries.push(entry);
+            return section.finish(rows(table).map(|row| row.0));
+        };
+        let hides_limit = value.split([',', '=']).any(|word| HIDDEN_LIMITS.contains(&word));
+        if let Some(why) = refusal.or(hides_limit.then_some(LIMIT))
+            && !value.is_empty()
+            && !harmless.split('|').any(|harmless| harmless == value)
+        {
+            return Err(entry
+                .place
+                .error(format!("{name}={} is not supported: {why}", quoted(&entry.value))));
+        }
+    }
+    Ok(())
+}
