@@ -11,8 +11,8 @@ use std::{env, error};
 
 use berth_proto as pb;
 use berth_proto::cluster_client::ClusterClient;
+use futures_util::TryFutureExt;
 use hyper_util::rt::TokioIo;
-use tokio::net::UnixStream;
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
@@ -21,7 +21,7 @@ use tonic::transport::{Channel, Endpoint};
 use crate::controllers::LAST_RESORT;
 use crate::failure::{causes, describe, is_transient, may_have_applied, pause};
 use crate::metadata::host_time_ms;
-use crate::socket::{DEFAULT_SOCKET, SOCKET_VARIABLE, ShortPath};
+use crate::socket::{AgentStream, DEFAULT_SOCKET, SOCKET_VARIABLE};
 use crate::transport::with_large_windows;
 
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
@@ -71,10 +71,7 @@ impl Local {
     pub fn at(socket: PathBuf, patience: Duration) -> Result<Self, Error> {
         let runtime = Builder::new_current_thread().enable_all().build().map_err(unreachable)?;
         let path = socket.clone();
-        let connector = tower::service_fn(move |_| {
-            let path = ShortPath::new(&path);
-            async move { io::Result::Ok(TokioIo::new(UnixStream::connect(&path?).await?)) }
-        });
+        let connector = tower::service_fn(move |_| AgentStream::connect(path.clone()).map_ok(TokioIo::new));
         let channel = {
             let _context = runtime.enter();
             with_large_windows(Endpoint::from_static("http://agent")).connect_with_connector_lazy(connector)
