@@ -130,11 +130,6 @@ impl<'t, T> Parser<'t, T> {
         self.words.collect()
     }
 
-    /// How many words have not been begun.
-    pub fn words_left(&self) -> usize {
-        self.words.len()
-    }
-
     fn long(&mut self, body: &[u8]) -> Result<Given<'t, T>, Error> {
         let mut parts = body.splitn(2, |&byte| byte == b'=');
         let name = String::from_utf8_lossy(parts.next().unwrap_or_default());

@@ -7,7 +7,9 @@ pub mod config;
 pub mod getopt;
 pub mod hostlist;
 pub mod input;
+pub mod options;
 pub mod refusal;
+pub mod script;
 pub mod text;
 pub mod values;
 

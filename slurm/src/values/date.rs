@@ -107,3 +107,8 @@ pub fn format_date(ms: i64, zone: &TimeZone) -> String {
         Err(_) => "Unknown".to_owned(),
     }
 }
+
+/// A job's earliest start, by this host's clock and time zone.
+pub fn parse_begin(text: &str) -> Result<i64, ValueError> {
+    parse_date(text, &ZonedDateTime::now(), Direction::Future)
+}

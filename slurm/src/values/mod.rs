@@ -9,7 +9,7 @@ mod tasks;
 
 use std::str::FromStr;
 
-pub use date::{Direction, format_date, parse_date};
+pub use date::{Direction, format_date, parse_begin, parse_date};
 pub use dependency::{format_dependencies, parse_dependencies};
 pub use duration::{format_duration, format_duration_padded, parse_duration, parse_time_limit};
 pub use job::{format_job_ref, parse_job_ref, parse_job_refs, parse_job_states, state_code, state_name};
@@ -58,4 +58,9 @@ pub fn parse_bool(text: &str) -> Result<bool, ValueError> {
 /// The items of a comma-separated list, without empty ones.
 pub fn split_list(text: &str) -> impl Iterator<Item = &str> {
     text.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// A nice value. Naming it without a number means 100.
+pub fn parse_nice(text: Option<&str>) -> Result<i32, ValueError> {
+    text.map_or(Ok(100), |text| parse_number(text, -2_147_483_645..=2_147_483_645))
 }

@@ -1,0 +1,238 @@
+//! Every option in the manual page of `sbatch`: implemented, harmless or refused, and why.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use berth_proto::Cause;
+use berth_proto::memory::Kind;
+
+use super::row::{harmless, put, refused, sets};
+use super::{Complaint, Export, Information, JobOption, set};
+use crate::values::{parse_begin, parse_bool, parse_dependencies, parse_time_limit, split_list};
+
+/// The options of `sbatch`.
+pub fn sbatch() -> impl Iterator<Item = &'static JobOption> + Clone {
+    [JOB, BATCH, COMMAND].into_iter().flatten()
+}
+
+const BURST_BUFFERS: &str = "berth has no burst buffers";
+const CORES: &str = "berth hands out CPUs, without regard to sockets, cores and threads";
+const FEATURES: &str = "jobs cannot choose nodes by feature";
+const FEDERATION: &str = "a command reaches one cluster, the one at BERTH_SOCKET";
+const GPUS: &str = "jobs cannot ask for GPUs or other generic resources";
+const IDENTITY: &str = "a job runs as the user who submits it";
+const PLACEMENT: &str = "berth chooses the nodes and lays out the tasks";
+const POWER: &str = "berth does not manage the power of nodes";
+const TOPOLOGY: &str = "berth does not know the network";
+
+/// What describes a job, whichever command or interface asks for it.
+static JOB: &[JobOption] = &[
+    sets("account", "NAME", "the account to charge", |o, given| {
+        put(&mut o.spec.account, given.text().into())
+    })
+    .short('A')
+    .variables(&["ACCOUNT"]),
+    sets("begin", "DATE", "start no earlier than this", |o, given| {
+        put(&mut o.spec.begin_ms, parse_begin(&given.text())?)
+    })
+    .short('b'),
+    sets("chdir", "DIR", "the job's working directory", |o, given| {
+        put(&mut o.chdir, OsStr::from_bytes(given.bytes()).into())
+    })
+    .short('D'),
+    sets("comment", "TEXT", "a note to keep with the job", |o, given| {
+        put(&mut o.spec.comment, given.text().into())
+    }),
+    sets("cpus-per-task", "N", "CPUs for each task", |o, given| {
+        put(&mut o.resources.cpus_per_task, set::count(given)?)
+    })
+    .short('c')
+    .complaint(Complaint::Numeric),
+    sets("dependency", "LIST", "wait for other jobs, as in afterok:17", |o, given| {
+        put(
+            &mut o.request.dependencies,
+            Some(parse_dependencies(&given.text())?).filter(|all| !all.items.is_empty()),
+        )
+    })
+    .short('d')
+    .complaint(Complaint::Submission(Cause::InvalidDependency)),
+    sets("exclude", "NODES", "nodes not to use", |o, given| {
+        put(&mut o.resources.excluded_nodes, set::hosts(given)?)
+    })
+    .short('x'),
+    sets("exclusive", "[=exclusive]", "share no node with another job", set::exclusive)
+        .variables(&["EXCLUSIVE"]),
+    sets("hold", "", "hold the job until it is released", |o, _| put(&mut o.request.hold, true)).short('H'),
+    sets("job-name", "NAME", "the job's name", |o, given| put(&mut o.spec.name, given.text().into()))
+        .short('J')
+        .variables(&["JOB_NAME"]),
+    sets("mem", "SIZE", "memory on each node, or 0 for all of it", |o, given| {
+        set::memory(o, given, Kind::PerNodeMb)
+    })
+    .variables(&["MEM_PER_NODE"]),
+    sets("mem-per-cpu", "SIZE", "memory for each CPU", |o, given| set::memory(o, given, Kind::PerCpuMb))
+        .variables(&["MEM_PER_CPU"]),
+    sets("nice", "[=N]", "lower the job's priority, by 100 if not said", set::nice),
+    sets("nodefile", "FILE", "a file of nodes that the job must have", set::node_file).short('F'),
+    sets("nodelist", "NODES", "nodes that the job must have", |o, given| {
+        put(&mut o.resources.required_nodes, set::hosts(given)?)
+    })
+    .short('w'),
+    sets("nodes", "N[-M]", "how many nodes", set::nodes).short('N'),
+    sets("ntasks", "N", "how many tasks", |o, given| put(&mut o.resources.tasks, set::count(given)?))
+        .short('n')
+        .complaint(Complaint::Numeric),
+    sets("ntasks-per-node", "N", "tasks on each node", |o, given| {
+        put(&mut o.resources.tasks_per_node, set::count(given)?)
+    })
+    .also(&["tasks-per-node"])
+    .complaint(Complaint::Numeric),
+    sets("oversubscribe", "", "undo --exclusive; no CPU is ever shared", |o, _| {
+        put(&mut o.resources.exclusive, false)
+    })
+    .short('s'),
+    sets("partition", "NAMES", "the partitions that may run the job", |o, given| {
+        put(&mut o.spec.partitions, split_list(&given.text()).map(String::from).collect())
+    })
+    .short('p')
+    .variables(&["PARTITION"]),
+    sets("time", "TIME", "the time limit: M, M:S, H:M:S, D-H[:M[:S]]", |o, given| {
+        put(&mut o.spec.time_limit_s, parse_time_limit(&given.text())?)
+    })
+    .short('t')
+    .variables(&["TIMELIMIT"]),
+    harmless("acctg-freq", "LIST", "usage is not sampled").variables(&["ACCTG_FREQ"]),
+    harmless("delay-boot", "TIME", "nodes are never rebooted for a job").variables(&["DELAY_BOOT"]),
+    harmless("mail-user", "USER", "no job can ask for mail"),
+    harmless("wait-all-nodes", "0|1", "a job gets only nodes that are ready").variables(&["WAIT_ALL_NODES"]),
+    harmless("wckey", "KEY", "keys are not tracked, as is Slurm's default").variables(&["WCKEY"]),
+    refused("bb", "SPEC", BURST_BUFFERS),
+    refused("bbf", "FILE", BURST_BUFFERS),
+    refused("cluster-constraint", "LIST", FEDERATION),
+    refused("constraint", "LIST", FEATURES).short('C').variables(&["CONSTRAINT"]),
+    refused("container", "PATH", "berth does not run containers").variables(&["CONTAINER"]),
+    refused("contiguous", "", PLACEMENT),
+    refused("core-spec", "N", CORES).short('S').variables(&["CORE_SPEC"]).except(&["0"]),
+    refused("cores-per-socket", "N", CORES).except(&["1"]),
+    refused("cpu-freq", "SPEC", POWER),
+    refused("cpus-per-gpu", "N", GPUS).variables(&["CPUS_PER_GPU"]),
+    refused("deadline", "DATE", "jobs cannot have deadlines"),
+    refused("distribution", "SPEC", PLACEMENT).short('m').variables(&["DISTRIBUTION"]),
+    refused("extra-node-info", "S:C:T", CORES).short('B'),
+    refused("gid", "GROUP", IDENTITY),
+    refused("gpu-bind", "TYPE", GPUS).variables(&["GPU_BIND"]).except(&["none"]),
+    refused("gpu-freq", "SPEC", GPUS).variables(&["GPU_FREQ"]),
+    refused("gpus", "N", GPUS).short('G').variables(&["GPUS"]).except(&["0"]),
+    refused("gpus-per-node", "N", GPUS).variables(&["GPUS_PER_NODE"]).except(&["0"]),
+    refused("gpus-per-socket", "N", GPUS).except(&["0"]),
+    refused("gpus-per-task", "N", GPUS).variables(&["GPUS_PER_TASK"]).except(&["0"]),
+    refused("gres", "LIST", GPUS).variables(&["GRES"]).except(&["none", "gpu:0"]),
+    refused("gres-flags", "TYPE", GPUS).variables(&["GRES_FLAGS"]),
+    refused("hint", "TYPE", CORES).variables(&["HINT", "SLURM_HINT"]).except(&["multithread"]),
+    refused("licenses", "LIST", "berth does not count licences").short('L'),
+    refused("mail-type", "TYPES", "berth sends no mail").except(&["none"]),
+    refused("mcs-label", "LABEL", "berth has no security labels"),
+    refused("mem-bind", "TYPE", "berth does not bind memory")
+        .variables(&["MEM_BIND"])
+        .except(&["none", "no"]),
+    refused("mem-per-gpu", "SIZE", GPUS).variables(&["MEM_PER_GPU"]),
+    refused("mincpus", "N", "ask with --cpus-per-task and --ntasks-per-node").except(&["1"]),
+    refused("network", "TYPE", TOPOLOGY).variables(&["NETWORK"]),
+    refused("no-kill", "[=off]", "a job ends when one of its nodes fails")
+        .short('k')
+        .variables(&["NO_KILL"])
+        .except(&["off", "no"]),
+    refused("ntasks-per-core", "N", CORES),
+    refused("ntasks-per-gpu", "N", GPUS),
+    refused("ntasks-per-socket", "N", CORES),
+    refused("overcommit", "", "each task needs a CPU").short('O').variables(&["OVERCOMMIT"]),
+    refused("power", "FLAGS", POWER).variables(&["POWER"]),
+    refused("prefer", "LIST", FEATURES),
+    refused("priority", "N", "use --nice"),
+    refused("profile", "TYPES", "berth does not profile jobs").variables(&["PROFILE"]).except(&["none"]),
+    refused("propagate", "[=LIMITS]", "a job has its node's resource limits").except(&["none"]),
+    refused("qos", "NAME", "berth has no QOS").short('q').variables(&["QOS"]),
+    refused("reboot", "", POWER),
+    refused("reservation", "NAMES", "berth has no named reservations").variables(&["RESERVATION"]),
+    refused("signal", "SIG[@S]", "berth sends no signal before the time limit").variables(&["SIGNAL"]),
+    refused("sockets-per-node", "N", CORES).except(&["1"]),
+    refused("spread-job", "", PLACEMENT).variables(&["SPREAD_JOB"]),
+    refused("switches", "N[@TIME]", TOPOLOGY).variables(&["REQ_SWITCH", "WAIT4SWITCH"]),
+    refused("test-only", "", "berth does not estimate start times"),
+    refused("thread-spec", "N", CORES).variables(&["THREAD_SPEC"]).except(&["0"]),
+    refused("threads-per-core", "N", CORES).variables(&["THREADS_PER_CORE"]),
+    refused("time-min", "TIME", "berth does not shorten time limits"),
+    refused("tmp", "SIZE", "berth does not count disk space").except(&["0"]),
+    refused("uid", "USER", IDENTITY),
+    refused("use-min-nodes", "", PLACEMENT).variables(&["USE_MIN_NODES"]),
+    refused("clusters", "NAMES", FEDERATION)
+        .short('M')
+        .variables(&["CLUSTERS", "SLURM_CLUSTERS"])
+        .also(&["cluster"])
+        .except(&["all"]),
+];
+
+/// What concerns a batch script.
+static BATCH: &[JobOption] = &[
+    sets("array", "INDEXES", "submit an array, as in 0-99, 1,5 or 0-99:2%10", set::array)
+        .short('a')
+        .variables(&["ARRAY_INX"])
+        .complaint(Complaint::Submission(Cause::InvalidArray)),
+    sets("error", "FILE", "the file for standard error", |o, given| {
+        put(&mut o.process.stderr, set::file(given))
+    })
+    .short('e')
+    .variables(&["ERROR"]),
+    sets("export", "LIST", "variables to pass on: ALL, NONE, or A,B=1", |o, given| {
+        put(&mut o.export, Export::parse(given.bytes())?)
+    })
+    .variables(&["EXPORT"]),
+    sets("export-file", "FILE", "take the variables from a file or descriptor", |o, given| {
+        put(&mut o.export_file, Some(OsStr::from_bytes(given.bytes()).into()))
+    }),
+    sets("ignore-pbs", "", "treat #PBS and #BSUB lines as comments", |o, _| put(&mut o.ignore_pbs, true))
+        .variables(&["IGNORE_PBS"]),
+    sets("input", "FILE", "the file for standard input", |o, given| {
+        put(&mut o.process.stdin, set::file(given))
+    })
+    .short('i')
+    .variables(&["INPUT"]),
+    sets("kill-on-invalid-dep", "yes|no", "cancel the job if its dependencies fail", |o, given| {
+        put(&mut o.spec.kill_on_invalid_dependency, parse_bool(&given.text())?)
+    }),
+    sets("no-requeue", "", "never run the job again", |o, _| put(&mut o.spec.requeue, Some(false)))
+        .variables(&["NO_REQUEUE"]),
+    sets("open-mode", "MODE", "append to, or truncate, the output files", set::open_mode)
+        .variables(&["OPEN_MODE"]),
+    sets("output", "FILE", "the file for standard output", |o, given| {
+        put(&mut o.process.stdout, set::file(given))
+    })
+    .short('o')
+    .variables(&["OUTPUT"]),
+    sets("parsable", "", "print only the job id", |o, _| put(&mut o.parsable, true)),
+    sets("requeue", "", "let the job run again after a node fails", |o, _| {
+        put(&mut o.spec.requeue, Some(true))
+    })
+    .variables(&["REQUEUE"]),
+    sets("wait", "", "wait for the job, and exit with its status", |o, _| put(&mut o.wait, true))
+        .short('W')
+        .variables(&["WAIT"]),
+    sets("wrap", "COMMAND", "run this shell command in place of a script", |o, given| {
+        put(&mut o.wrap, given.value.clone())
+    }),
+    refused("batch", "LIST", FEATURES).variables(&["BATCH"]),
+    refused("get-user-env", "[=MODE]", "berth runs no login shell: begin the script with #!/bin/bash -l")
+        .variables(&["GET_USER_ENV"]),
+];
+
+/// What concerns the command itself.
+static COMMAND: &[JobOption] = &[
+    sets("help", "", "print this help", |o, _| put(&mut o.information, Some(Information::Help))).short('h'),
+    sets("quiet", "", "print only errors", |o, _| put(&mut o.quiet, true)).short('Q'),
+    sets("usage", "", "list the options in brief", |o, _| put(&mut o.information, Some(Information::Usage))),
+    sets("verbose", "", "list the options given, and where", |o, _| put(&mut o.verbose, true))
+        .short('v')
+        .variables(&["DEBUG"]),
+    sets("version", "", "print the version", |o, _| put(&mut o.information, Some(Information::Version)))
+        .short('V'),
+];
