@@ -8,6 +8,7 @@ pub mod getopt;
 pub mod hostlist;
 pub mod input;
 pub mod options;
+pub mod paths;
 pub mod refusal;
 pub mod script;
 pub mod text;

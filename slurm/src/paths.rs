@@ -1,0 +1,128 @@
+//! The files behind a batch job's standard streams: Slurm's defaults and file name patterns.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use berth_proto as pb;
+
+/// What `%a` gives where there is no one task: Slurm's "no value".
+const NO_TASK: u32 = u32::MAX - 1;
+/// Slurm pads no wider than this.
+const MAX_WIDTH: usize = 10;
+
+/// The absolute paths of a job's standard streams.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Streams {
+    pub stdin: PathBuf,
+    pub stdout: PathBuf,
+    pub stderr: PathBuf,
+}
+
+impl Streams {
+    /// `node` runs the script. Until that is known, `%N` stays as written.
+    pub fn of(job: &pb::Job, node: Option<&str>) -> Self {
+        let unset = pb::Process::default();
+        let process = job.spec.as_ref().and_then(|spec| spec.process.as_ref()).unwrap_or(&unset);
+        let resolve = |pattern: &[u8]| {
+            if pattern.eq_ignore_ascii_case(b"none") {
+                return PathBuf::from("/dev/null");
+            }
+            let name = expand(pattern, job, node);
+            Path::new(OsStr::from_bytes(&process.work_dir)).join(OsStr::from_bytes(&name))
+        };
+        let default: &[u8] = if job.array_id == 0 { b"slurm-%j.out" } else { b"slurm-%A_%a.out" };
+        let stdin = resolve(if process.stdin.is_empty() { b"none" } else { &process.stdin });
+        let stdout = resolve(if process.stdout.is_empty() { default } else { &process.stdout });
+        let stderr = if process.stderr.is_empty() { stdout.clone() } else { resolve(&process.stderr) };
+        Self { stdin, stdout, stderr }
+    }
+}
+
+/// Replaces the `%` symbols of a pattern. An unknown symbol stays, and a backslash anywhere turns all off.
+fn expand(pattern: &[u8], job: &pb::Job, node: Option<&str>) -> Vec<u8> {
+    let literal = pattern.contains(&b'\\');
+    let mut name = Vec::with_capacity(pattern.len() + 16);
+    let mut rest = pattern;
+    while let Some((&byte, tail)) = rest.split_first() {
+        rest = tail;
+        if byte == b'\\' {
+            name.extend(rest.split_off_first());
+        } else if byte == b'%'
+            && !literal
+            && let Some((value, tail)) = symbol(rest, job, node)
+        {
+            name.extend_from_slice(value.as_bytes());
+            rest = tail;
+        } else {
+            name.push(byte);
+        }
+    }
+    name
+}
+
+/// The value of the symbol that `text` starts with, and what follows it.
+fn symbol<'a>(text: &'a [u8], job: &pb::Job, node: Option<&str>) -> Option<(String, &'a [u8])> {
+    let (digits, text) = text.split_at(text.iter().position(|byte| !byte.is_ascii_digit())?);
+    let width = digits.iter().fold(0, |width, digit| (width * 10 + usize::from(digit - b'0')).min(MAX_WIDTH));
+    let padded = |number: u64| format!("{number:0width$}");
+    let (letter, rest) = text.split_first()?;
+    let value = match letter {
+        b'%' => "%".to_owned(),
+        b'A' if job.array_id != 0 => padded(job.array_id),
+        b'A' | b'J' | b'j' => padded(job.id),
+        b'a' => padded(job.task.unwrap_or(NO_TASK).into()),
+        b'n' | b't' => padded(0),
+        b's' => "batch".to_owned(),
+        b'N' => node?.split('.').next()?.to_owned(),
+        b'u' => job.owner.as_ref()?.name.clone(),
+        b'x' => job.spec.as_ref()?.name.clone(),
+        _ => return None,
+    };
+    Some((value, rest))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn job(stdout: &str) -> pb::Job {
+        let process = pb::Process { work_dir: "/w%j".into(), stdout: stdout.into(), ..Default::default() };
+        pb::Job {
+            id: 14,
+            owner: Some(pb::User { name: "ada".into(), ..Default::default() }),
+            spec: Some(pb::JobSpec { name: "fit%j".into(), process: Some(process), ..Default::default() }),
+            ..Default::default()
+        }
+    }
+
+    #[test]
+    fn patterns_expand_as_in_slurm() {
+        for (pattern, path) in [
+            ("", "/w%j/slurm-14.out"),
+            ("none", "/dev/null"),
+            ("/logs/%x-%4u.%N", "/logs/fit%j-ada.n1"),
+            ("/%A_%a_%J_%s_%t_%n", "/14_4294967294_14_batch_0_0"),
+            ("/%3t_%5j_%99999999999999999999999j", "/000_00014_0000000014"),
+            ("/100%%_%q_%", "/100%_%q_%"),
+            (r"/q_\%j_%j", "/q_%j_%j"),
+            (r"/r_\\%j", r"/r_\%j"),
+        ] {
+            let streams = Streams::of(&job(pattern), Some("n1.example.org"));
+            assert_eq!(streams.stdout, Path::new(path), "{pattern}");
+            assert_eq!(streams.stderr, streams.stdout);
+            assert_eq!(streams.stdin, Path::new("/dev/null"));
+        }
+    }
+
+    #[test]
+    fn an_array_task_is_named_by_array_and_index() {
+        let task = pb::Job { array_id: 9, task: Some(3), ..job("") };
+        assert_eq!(Streams::of(&task, None).stdout, Path::new("/w%j/slurm-9_3.out"));
+    }
+
+    #[test]
+    fn the_node_stays_a_symbol_until_it_is_known() {
+        assert_eq!(Streams::of(&job("/%N-%j"), None).stdout, Path::new("/%N-14"));
+    }
+}
