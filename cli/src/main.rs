@@ -17,7 +17,11 @@ use nix::sys::signal::{SigHandler, Signal, signal};
 type Main = fn(Vec<OsString>) -> ExitCode;
 
 /// Each is also a link in a cluster's `bin` directory.
-const SLURM_COMMANDS: &[(&str, Main)] = &[];
+const SLURM_COMMANDS: &[(&str, Main)] = &[
+    ("sbatch", slurm::sbatch::main),
+    ("scancel", slurm::scancel::main),
+    ("scontrol", slurm::scontrol::main),
+];
 
 fn main() -> ExitCode {
     let mut args = env::args_os();

@@ -1,13 +1,21 @@
 //! Slurm's commands, and what they share: how they fail, warn and name users.
 
+pub mod sbatch;
+pub mod scancel;
+pub mod scontrol;
+
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
+use berth_client::Local;
+use berth_proto::{Cause, Change, Refusal, change, write_request};
+use berth_slurm::refusal::{self, with_detail};
 use berth_slurm::text::{printable, quoted};
 use berth_slurm::values::ValueError;
 use berth_slurm::{SLURM_VERSION, getopt};
 use nix::unistd::User;
+use tonic::Code;
 
 /// Why a command failed: one line for stderr, and an exit code, 1 unless changed.
 #[derive(Debug)]
@@ -33,7 +41,31 @@ impl Error {
 
     /// Printed as it is, such as `slurm_load_jobs error: ...`.
     pub fn bare(text: impl Display) -> Self {
-        Self { lead: Lead::Nothing, ..Self::new(text) }
+        Self::new(text).without_command()
+    }
+
+    /// Printed as `sbatch: TEXT`.
+    pub fn note(text: impl Display) -> Self {
+        Self { lead: Lead::Command, ..Self::new(text) }
+    }
+
+    /// A call that failed: `lead`, Slurm's words for the failure, and its cause.
+    pub fn cluster(lead: &str, error: berth_client::Error) -> Self {
+        let words = match &error {
+            berth_client::Error::Unreachable(_) => "Unable to contact slurm controller",
+            berth_client::Error::OutcomeUnknown(_) => refusal::text(Cause::OutcomeUnknown),
+            berth_client::Error::Refused(status) => refusal::text(match status.code() {
+                Code::PermissionDenied | Code::Unauthenticated => Cause::Denied,
+                Code::NotFound => Cause::InvalidJob,
+                Code::ResourceExhausted => Cause::OverCapacity,
+                _ => Cause::InvalidRequest,
+            }),
+        };
+        Self::new(format!("{lead}{}", with_detail(words, &error.to_string())))
+    }
+
+    pub fn without_command(self) -> Self {
+        Self { lead: Lead::Nothing, ..self }
     }
 
     /// For an option of Slurm's that berth does not have.
@@ -59,7 +91,7 @@ impl Error {
 
 impl From<getopt::Error> for Error {
     fn from(error: getopt::Error) -> Self {
-        Self { lead: Lead::Command, ..Self::new(error) }
+        Self::note(error)
     }
 }
 
@@ -113,4 +145,17 @@ pub fn uid_of(name: &str) -> Result<u32, Error> {
         (Ok(None), _) => Err(invalid(&"no such user")),
         (Err(error), _) => Err(invalid(&error)),
     }
+}
+
+/// Checks the value of `--clusters`.
+pub fn require_this_cluster(names: &str) -> Result<(), Error> {
+    if names.eq_ignore_ascii_case("all") {
+        return Ok(());
+    }
+    Err(Error::unsupported("clusters", "a command reaches one cluster, the one at BERTH_SOCKET"))
+}
+
+/// Asks the cluster for a change, and returns the parts of it that were refused.
+fn send_change(kind: change::Kind) -> Result<Vec<Refusal>, berth_client::Error> {
+    Ok(Local::connect()?.write(write_request::Kind::Change(Change { kind: Some(kind) }))?.refusals)
 }

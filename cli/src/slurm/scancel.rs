@@ -1,0 +1,198 @@
+//! `scancel`: cancels jobs by id or by filter, in one command to the cluster.
+
+use std::env;
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use berth_proto::{Cause, JobFilter, change};
+use berth_slurm::getopt::{Given, Item, Opt, Parser, Takes};
+use berth_slurm::values::{
+    ValueError, format_job_ref, parse_bool, parse_job_refs, parse_job_states, split_list,
+};
+use berth_slurm::{input, refusal};
+
+use super::{Error, finish, print, print_version, require_this_cluster, send_change, uid_of};
+
+const COMMAND: &str = "scancel";
+
+const HELP: &str = "\
+Usage: scancel [OPTION...] [JOB[_TASKS]...]
+Cancels the jobs that are named, and that match every filter given.
+
+  -A, --account=NAME       jobs of this account
+  -n, --name=NAME          jobs with this name
+  -p, --partition=NAMES    jobs in these partitions
+  -t, --state=STATES       jobs in these states, such as PENDING
+  -u, --user=USERS         jobs of these users
+      --me                 your own jobs
+  -w, --nodelist=NODES     jobs that run on any of these nodes
+  -v, --verbose            also report jobs that have ended or do not exist
+  -Q, --quiet              undo --verbose
+      --help, --usage      print this help
+  -V, --version            print the version";
+
+#[derive(Clone, Copy)]
+enum Flag {
+    Account,
+    Name,
+    Partition,
+    State,
+    User,
+    Me,
+    Nodes,
+    Verbose,
+    Quiet,
+    Help,
+    Version,
+    Clusters,
+    /// A cancellation always goes through the controllers to the whole job, and there are no burst buffers.
+    Harmless,
+    Refused(&'static str),
+}
+
+static OPTIONS: &[Opt<Flag>] = &[
+    Opt::value("account", Flag::Account).short('A'),
+    Opt::value("name", Flag::Name).short('n').also(&["jobname"]),
+    Opt::value("partition", Flag::Partition).short('p'),
+    Opt::value("state", Flag::State).short('t'),
+    Opt::value("user", Flag::User).short('u'),
+    Opt::flag("me", Flag::Me),
+    Opt::value("nodelist", Flag::Nodes).short('w'),
+    Opt::flag("verbose", Flag::Verbose).short('v'),
+    Opt::flag("quiet", Flag::Quiet).short('Q'),
+    Opt::flag("help", Flag::Help).also(&["usage"]),
+    Opt::flag("version", Flag::Version).short('V'),
+    Opt::value("clusters", Flag::Clusters).short('M').also(&["cluster"]),
+    Opt::flag("batch", Flag::Harmless).short('b'),
+    Opt::flag("ctld", Flag::Harmless),
+    Opt::flag("full", Flag::Harmless).short('f'),
+    Opt::flag("hurry", Flag::Harmless).short('H'),
+    Opt::flag("interactive", Flag::Refused("list the jobs with squeue first")).short('i'),
+    Opt::value("qos", Flag::Refused("berth has no QOS")).short('q'),
+    Opt::value("reservation", Flag::Refused("berth has no named reservations")).short('R'),
+    Opt::value("sibling", Flag::Refused("berth has no federation")),
+    Opt::value("signal", Flag::Refused("jobs can be cancelled, but not signalled")).short('s'),
+    Opt::value("wckey", Flag::Refused("keys are not tracked")),
+];
+
+/// Variables, each with the option that it sets.
+const VARIABLES: [(&str, &str); 10] = [
+    ("SCANCEL_ACCOUNT", "account"),
+    ("SCANCEL_INTERACTIVE", "interactive"),
+    ("SCANCEL_NAME", "name"),
+    ("SCANCEL_PARTITION", "partition"),
+    ("SCANCEL_QOS", "qos"),
+    ("SCANCEL_STATE", "state"),
+    ("SCANCEL_USER", "user"),
+    ("SCANCEL_VERBOSE", "verbose"),
+    ("SCANCEL_WCKEY", "wckey"),
+    ("SLURM_CLUSTERS", "clusters"),
+];
+
+#[derive(Default)]
+struct Request {
+    filter: JobFilter,
+    /// The states asked for are ones that no job can be in.
+    matches_nothing: bool,
+    verbose: bool,
+}
+
+pub fn main(args: Vec<OsString>) -> ExitCode {
+    finish(COMMAND, run(args))
+}
+
+fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
+    let mut request = Request::default();
+    for item in from_environment().map(|given| Ok(Item::Option(given))).chain(Parser::new(OPTIONS, args)) {
+        match item? {
+            Item::Option(given) => match given.opt.id {
+                Flag::Help => return print(HELP),
+                Flag::Version => return print_version(),
+                _ => request.apply(&given)?,
+            },
+            Item::Operand(word) => request.add_jobs(&word.to_string_lossy())?,
+        }
+    }
+    if request.matches_nothing {
+        return Ok(ExitCode::SUCCESS);
+    }
+    if request.filter == JobFilter::default() {
+        return Err(Error::new("No job identification provided"));
+    }
+    request.send()
+}
+
+fn from_environment() -> impl Iterator<Item = Given<'static, Flag>> {
+    VARIABLES.into_iter().filter_map(|(variable, long)| {
+        let opt = OPTIONS.iter().find(|opt| opt.long == long)?;
+        let value = env::var_os(variable).filter(|value| !value.is_empty())?;
+        let off = opt.takes == Takes::Nothing && parse_bool(&value.to_string_lossy()) == Ok(false);
+        (!off).then_some(Given { opt, value: Some(value) })
+    })
+}
+
+impl Request {
+    fn apply(&mut self, given: &Given<Flag>) -> Result<(), Error> {
+        let (filter, text) = (&mut self.filter, given.text());
+        // An unset shell variable must not widen a cancellation to every job.
+        let empty = || Error::new(format!("--{} names nothing", given.opt.long));
+        let some = |items: Vec<String>| if items.is_empty() { Err(empty()) } else { Ok(items) };
+        let one = || some(Some(text.to_string()).filter(|text| !text.is_empty()).into_iter().collect());
+        let list = || some(split_list(&text).map(String::from).collect());
+        match given.opt.id {
+            Flag::Account => filter.accounts = one()?,
+            Flag::Name => filter.names = one()?,
+            Flag::Partition => filter.partitions = list()?,
+            Flag::Nodes => filter.nodes = some(input::hosts(&text)?)?,
+            Flag::User => filter.uids = list()?.iter().map(|name| uid_of(name)).collect::<Result<_, _>>()?,
+            Flag::Me => filter.uids = vec![nix::unistd::getuid().as_raw()],
+            Flag::State => {
+                let invalid = |error| Error::bare(format!("Invalid job state specified: {text} ({error})"));
+                filter.states =
+                    parse_job_states(&text).map_err(invalid)?.into_iter().map(Into::into).collect();
+                self.matches_nothing = filter.states.is_empty();
+            }
+            Flag::Verbose => self.verbose = true,
+            Flag::Quiet => self.verbose = false,
+            Flag::Clusters => require_this_cluster(&text)?,
+            Flag::Refused(why) => return Err(Error::unsupported(given.opt.long, why)),
+            Flag::Harmless | Flag::Help | Flag::Version => {}
+        }
+        Ok(())
+    }
+
+    fn add_jobs(&mut self, word: &str) -> Result<(), Error> {
+        let invalid = |error: ValueError| match word.split_once('.') {
+            Some((job, _)) if parse_job_refs(job).is_ok() => {
+                Error::new(format!("Invalid job id {word} (jobs have no steps to cancel)"))
+            }
+            _ => Error::new(format!("Invalid job id {word} ({error})")),
+        };
+        self.filter.jobs.extend(parse_job_refs(word).map_err(invalid)?);
+        Ok(())
+    }
+
+    fn send(self) -> Result<ExitCode, Error> {
+        for job in self.filter.jobs.iter().filter(|_| self.verbose) {
+            Error::note(format!("Terminating job {}", format_job_ref(job))).report(COMMAND);
+        }
+        let refusals = send_change(change::Kind::Cancel(self.filter))
+            .map_err(|error| Error::cluster("Kill job error: ", error))?;
+        let mut code = ExitCode::SUCCESS;
+        for refusal in refusals {
+            let words = match refusal.cause() {
+                Cause::AlreadyEnded => "Job/step already completing or completed".to_owned(),
+                _ => refusal::describe(&refusal),
+            };
+            let on_job = if refusal.subject.is_empty() { "" } else { " on job id " };
+            let error = Error::new(format!("Kill job error{on_job}{}: {words}", refusal.subject));
+            // A job that is already gone is what the caller wanted.
+            if !matches!(refusal.cause(), Cause::AlreadyEnded | Cause::InvalidJob) {
+                code = error.report(COMMAND);
+            } else if self.verbose {
+                error.report(COMMAND);
+            }
+        }
+        Ok(code)
+    }
+}

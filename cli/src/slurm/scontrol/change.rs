@@ -1,0 +1,200 @@
+//! The `scontrol` commands that change jobs and nodes.
+
+use std::process::ExitCode;
+
+use berth_proto::{self as pb, Cause, NodeAction, change::Kind};
+use berth_slurm::hostlist;
+use berth_slurm::refusal::{self, with_detail};
+use berth_slurm::text::suggest;
+use berth_slurm::values::{
+    ValueError, parse_begin, parse_bool, parse_job_refs, parse_nice, parse_number, parse_time_limit,
+    split_list,
+};
+
+use super::{COMMAND, unabbreviate};
+use crate::slurm::{Error, send_change};
+
+pub fn hold(args: &[String], as_user: bool) -> Result<ExitCode, Error> {
+    send(Kind::Hold(pb::HoldJobs { jobs: jobs(if as_user { "uhold" } else { "hold" }, args)?, as_user }))
+}
+
+pub fn release(args: &[String]) -> Result<ExitCode, Error> {
+    send(Kind::Release(pb::JobRefs { jobs: jobs("release", args)? }))
+}
+
+pub fn requeue(args: &[String]) -> Result<ExitCode, Error> {
+    send(Kind::Requeue(pb::JobRefs { jobs: jobs("requeue", args)? }))
+}
+
+pub fn update(args: &[String]) -> Result<ExitCode, Error> {
+    if args.is_empty() {
+        return Err(Error::bare("too few arguments for update keyword"));
+    }
+    let settings = settings(args);
+    let names = |entities: [&str; 2]| {
+        settings.iter().any(|(key, _)| entities.iter().any(|e| e.eq_ignore_ascii_case(key)))
+    };
+    if names(["JobId", "Job"]) {
+        send(Kind::UpdateJobs(job_update(&settings)?))
+    } else if names(["NodeName", "Node"]) {
+        send(Kind::UpdateNodes(node_update(&settings)?))
+    } else {
+        Err(Error::bare("No valid entity in update command (name jobs with JobId=, or nodes with NodeName=)"))
+    }
+}
+
+fn send(change: Kind) -> Result<ExitCode, Error> {
+    const FAILED: &str = "slurm_update error: ";
+    let mut code = ExitCode::SUCCESS;
+    let about_nodes = matches!(change, Kind::UpdateNodes(_));
+    for refusal in send_change(change).map_err(|error| Error::cluster(FAILED, error).without_command())? {
+        let line = if about_nodes || refusal.subject.is_empty() {
+            format!("{FAILED}{}", refusal::describe(&refusal))
+        } else {
+            with_detail(
+                &format!("{} for job {}", refusal::text(refusal.cause()), refusal.subject),
+                &refusal.detail,
+            )
+        };
+        code = Error::bare(line).report(COMMAND);
+    }
+    Ok(code)
+}
+
+fn jobs(keyword: &str, args: &[String]) -> Result<Vec<pb::JobRef>, Error> {
+    if args.is_empty() {
+        return Err(Error::bare(format!("too few arguments for keyword:{keyword}")));
+    }
+    let lists = args.iter().map(|arg| match arg.split_once('=') {
+        Some((key, list)) if unabbreviate(key, ["JobId"]).is_some() => job_list(list),
+        _ => job_list(arg),
+    });
+    Ok(lists.collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+fn job_list(list: &str) -> Result<Vec<pb::JobRef>, Error> {
+    parse_job_refs(list).map_err(|error| {
+        Error::bare(format!("{} for job {list} ({error})", refusal::text(Cause::InvalidJob)))
+    })
+}
+
+type Setting<'a> = (&'a str, Option<&'a str>);
+
+/// `Key=value` words. The entity may also be two words, as in `update job 17`.
+fn settings(args: &[String]) -> Vec<Setting<'_>> {
+    let (entity, rest) = match args {
+        [key, value, rest @ ..] if !key.contains('=') && !value.contains('=') => {
+            (Some((key.as_str(), Some(value.as_str()))), rest)
+        }
+        _ => (None, args),
+    };
+    let pairs = rest
+        .iter()
+        .map(|arg| arg.split_once('=').map_or((arg.as_str(), None), |(key, value)| (key, Some(value))));
+    entity.into_iter().chain(pairs).collect()
+}
+
+/// The key's full name and its value. Only `Nice` may have none.
+fn known<'a, const N: usize>(
+    (key, value): Setting<'a>,
+    keys: [&'static str; N],
+) -> Result<(&'static str, &'a str), Error> {
+    let exact = keys.into_iter().find(|known| known.eq_ignore_ascii_case(key));
+    // Slurm has many more keys, which a shorter abbreviation could stand for.
+    match (exact.or_else(|| unabbreviate(key, keys).filter(|_| key.len() > 4)), value) {
+        (Some(name), Some(value)) => Ok((name, value)),
+        (Some("Nice"), None) => Ok(("Nice", "")),
+        (Some(name), None) => Err(Error::bare(format!("Invalid input: {key} (write {name}=VALUE)"))),
+        (None, _) => Err(Error::bare(format!(
+            "Update of this parameter is not supported: {key}={}{}",
+            value.unwrap_or_default(),
+            suggest(key, keys)
+        ))),
+    }
+}
+
+const JOB_KEYS: [&str; 13] = [
+    "JobId",
+    "Job",
+    "Account",
+    "ArrayTaskThrottle",
+    "Comment",
+    "EligibleTime",
+    "JobName",
+    "Name",
+    "Nice",
+    "Partition",
+    "Requeue",
+    "StartTime",
+    "TimeLimit",
+];
+
+fn job_update(settings: &[Setting]) -> Result<pb::UpdateJobs, Error> {
+    let (mut jobs, mut update) = (Vec::new(), pb::UpdateJobs::default());
+    for &setting in settings {
+        match known(setting, JOB_KEYS)? {
+            ("JobId" | "Job", list) => jobs.extend(job_list(list)?),
+            (key, value) => set_job_field(&mut update, key, value)
+                .map_err(|error| Error::new(format!("Invalid {key} value ({error})")))?,
+        }
+    }
+    if update == pb::UpdateJobs::default() {
+        return Err(Error::bare("No changes specified"));
+    }
+    Ok(pb::UpdateJobs { jobs, ..update })
+}
+
+fn set_job_field(update: &mut pb::UpdateJobs, key: &str, value: &str) -> Result<(), ValueError> {
+    match key {
+        "Account" => update.account = Some(value.into()),
+        "ArrayTaskThrottle" => update.throttle = Some(parse_number(value, 0..=u32::MAX)?),
+        "Comment" => update.comment = Some(value.into()),
+        "EligibleTime" | "StartTime" => update.begin_ms = Some(parse_begin(value)?),
+        "Nice" => update.nice = Some(parse_nice(Some(value).filter(|value| !value.is_empty()))?),
+        "Requeue" => update.requeue = Some(parse_bool(value)?),
+        "TimeLimit" if value.starts_with(['+', '-']) => {
+            return Err(ValueError::new(value, "supported", "give the new limit, not the difference"));
+        }
+        "TimeLimit" => update.time_limit_s = Some(parse_time_limit(value)?),
+        _ if split_list(value).next().is_none() => {
+            return Err(ValueError::new(value, "a name", "it is empty"));
+        }
+        "Partition" => update.partitions = split_list(value).map(String::from).collect(),
+        _ => update.name = Some(value.into()),
+    }
+    Ok(())
+}
+
+fn node_update(settings: &[Setting]) -> Result<pb::UpdateNodes, Error> {
+    let (mut update, mut action) = (pb::UpdateNodes::default(), None);
+    for &setting in settings {
+        match known(setting, ["NodeName", "Node", "Reason", "State"])? {
+            ("Reason", reason) => update.reason = reason.trim_matches('"').into(),
+            ("State", state) => action = Some(node_action(state)?),
+            (_, list) => update.nodes.extend(hostlist::expand(list)?),
+        }
+    }
+    let action = action.ok_or_else(|| Error::bare("No changes specified (a node's update needs State=)"))?;
+    if update.nodes.is_empty() {
+        return Err(Error::bare(format!(
+            "slurm_update error: {} (it is empty)",
+            refusal::text(Cause::InvalidNode)
+        )));
+    }
+    if matches!(action, NodeAction::Drain | NodeAction::Down) && update.reason.trim().is_empty() {
+        return Err(Error::bare("You must specify a reason when DOWNING or DRAINING a node. Request denied"));
+    }
+    Ok(pb::UpdateNodes { action: action.into(), ..update })
+}
+
+fn node_action(state: &str) -> Result<NodeAction, Error> {
+    match unabbreviate(state, ["DOWN", "DRAINED", "IDLE", "RESUME", "UNDRAIN"]) {
+        Some("DOWN") => Ok(NodeAction::Down),
+        Some("DRAINED") => Ok(NodeAction::Drain),
+        Some("IDLE" | "RESUME") => Ok(NodeAction::Resume),
+        Some(_) => Ok(NodeAction::Undrain),
+        None => Err(Error::bare(format!(
+            "Invalid input: State={state} (valid states are DOWN, DRAIN, RESUME and UNDRAIN)"
+        ))),
+    }
+}

@@ -1,0 +1,168 @@
+//! `scontrol`: its options and keywords, `ping`, and the host list commands.
+
+mod change;
+
+use std::env;
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use berth_client::Local;
+use berth_proto::Role;
+use berth_slurm::getopt::{Item, Opt, Parser};
+use berth_slurm::text::{printable, suggest};
+use berth_slurm::{hostlist, input};
+
+use super::{Error, finish, print, print_version, require_this_cluster};
+
+const COMMAND: &str = "scontrol";
+
+const HELP: &str = "\
+Usage: scontrol [OPTION...] COMMAND
+
+  hold JOBS | uhold JOBS        keep jobs from starting; the owner may release a uhold
+  release JOBS                  let held jobs start
+  requeue JOBS                  stop jobs and run them again
+  update JobId=JOBS KEY=VALUE...
+                                Account, ArrayTaskThrottle, Comment, JobName, Nice,
+                                Partition, Requeue, StartTime, TimeLimit
+  update NodeName=NODES State=DRAIN|DOWN|RESUME|UNDRAIN [Reason=TEXT]
+  show job|node|partition [NAME]
+  show hostnames [LIST]         one name a line; by default the nodes of this job
+  show hostlist NAMES           fold names into a list; hostlistsorted sorts them first
+  ping                          say which controllers answer
+
+  -o, --oneliner                show each record on one line
+  -h, --help                    print this help
+  -V, --version                 print the version";
+
+#[derive(Clone, Copy)]
+enum Flag {
+    OneLine,
+    Help,
+    Version,
+    Clusters,
+    /// There are no hidden partitions, future nodes or federations, and no messages but errors.
+    Harmless,
+    Refused(&'static str),
+}
+
+static OPTIONS: &[Opt<Flag>] = &[
+    Opt::flag("oneliner", Flag::OneLine).short('o'),
+    Opt::flag("help", Flag::Help).short('h').also(&["usage"]),
+    Opt::flag("version", Flag::Version).short('V'),
+    Opt::value("clusters", Flag::Clusters).short('M').also(&["cluster"]),
+    Opt::flag("all", Flag::Harmless).short('a'),
+    Opt::flag("future", Flag::Harmless).short('F'),
+    Opt::flag("hide", Flag::Harmless),
+    Opt::flag("local", Flag::Harmless),
+    Opt::flag("quiet", Flag::Harmless).short('Q'),
+    Opt::flag("verbose", Flag::Harmless).short('v'),
+    Opt::flag("details", Flag::Refused("jobs are not given particular CPUs to show")).short('d'),
+    Opt::flag("federation", Flag::Refused("berth has no federation")),
+    Opt::flag("sibling", Flag::Refused("berth has no federation")),
+    Opt::value("uid", Flag::Refused("a command acts as the user who runs it")).short('u'),
+];
+
+/// All of Slurm's, so that an abbreviation means what it does there.
+const KEYWORDS: &str = "abort all cancel_reboot cluster completing create delete details errnumstr exit \
+    fsdampeningfactor help hide hold holdu listpids notify oneliner pidinfo ping quiet quit reboot reconfigure \
+    release requeue requeuehold resume schedloglevel setdebug setdebugflags show shutdown suspend takeover token \
+    top uhold update verbose version wait_job write";
+
+pub fn main(args: Vec<OsString>) -> ExitCode {
+    finish(COMMAND, run(args))
+}
+
+fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
+    let mut words = Vec::new();
+    for item in Parser::new(OPTIONS, args) {
+        match item? {
+            Item::Operand(word) => words.push(word.to_string_lossy().into_owned()),
+            Item::Option(given) => match given.opt.id {
+                Flag::Help => return print(HELP),
+                Flag::Version => return print_version(),
+                Flag::Clusters => require_this_cluster(&given.text())?,
+                Flag::OneLine | Flag::Harmless => {}
+                Flag::Refused(why) => return Err(Error::unsupported(given.opt.long, why)),
+            },
+        }
+    }
+    let Some((word, args)) = words.split_first() else {
+        return Err(Error::new(
+            "a command is needed, since there is no interactive mode: see scontrol --help",
+        ));
+    };
+    match unabbreviate(word, KEYWORDS.split(' ')) {
+        Some("hold") => change::hold(args, false),
+        Some("uhold" | "holdu") => change::hold(args, true),
+        Some("release") => change::release(args),
+        Some("requeue") => change::requeue(args),
+        Some("update") => change::update(args),
+        Some("show") => show(args),
+        Some(keyword @ ("ping" | "help" | "version")) if !args.is_empty() => Err(too_many(keyword)),
+        Some("ping") => ping(),
+        Some("help") => print(HELP),
+        Some("version") => print_version(),
+        Some(keyword) => Err(Error::new(format!("{keyword} is not supported: see scontrol --help"))),
+        None => Err(Error::bare(format!("invalid keyword: {word}{}", suggest(word, KEYWORDS.split(' '))))),
+    }
+}
+
+/// The name that `word` begins, in any letter case. Of several, the one that begins all the others.
+fn unabbreviate<'a>(word: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let begins = |name: &&str| name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
+    let candidates: Vec<&str> = names.into_iter().filter(|name| !word.is_empty() && begins(name)).collect();
+    candidates.iter().copied().find(|name| candidates.iter().all(|other| other.starts_with(name)))
+}
+
+fn too_many(keyword: &str) -> Error {
+    Error::bare(format!("too many arguments for keyword:{keyword}"))
+}
+
+fn show(args: &[String]) -> Result<ExitCode, Error> {
+    let entity =
+        args.first().and_then(|word| unabbreviate(word, ["hostlist", "hostlistsorted", "hostnames"]));
+    let Some(entity) = entity else { return Err(Error::bare("invalid entity for keyword:show")) };
+    let list = match args {
+        [_, list] => list.clone(),
+        [_] if entity == "hostnames" => ["SLURM_JOB_NODELIST", "SLURM_NODELIST"]
+            .iter()
+            .find_map(|name| env::var(name).ok())
+            .unwrap_or_default(),
+        [_] => String::new(),
+        _ => return Err(too_many("show")),
+    };
+    let mut names = input::hosts(&list).map_err(|error| Error::bare(format!("Invalid hostlist: {error}")))?;
+    if names.is_empty() {
+        return Err(Error::new("host list is empty"));
+    }
+    if entity == "hostlistsorted" {
+        hostlist::sort(&mut names);
+    }
+    let names = names.iter().map(|name| printable(name));
+    print(if entity == "hostnames" {
+        names.collect::<Vec<_>>().join("\n")
+    } else {
+        hostlist::compress(names)
+    })
+}
+
+/// The leader is the primary. It fails if there is none, since the cluster then takes no requests.
+fn ping() -> Result<ExitCode, Error> {
+    let status = Local::connect().and_then(|cluster| cluster.status());
+    let mut status = status.map_err(|error| Error::cluster("", error))?;
+    status.controllers.sort_by_key(|controller| (Some(controller.id) != status.leader, controller.id));
+    for (rank, controller) in status.controllers.iter().enumerate() {
+        let title = if rank == 0 { "primary".to_owned() } else { format!("backup{rank}") };
+        let up = status.leader.is_some() && controller.role() != Role::Unreachable;
+        print(format_args!(
+            "Slurmctld({title}) at {} is {}",
+            controller.address,
+            if up { "UP" } else { "DOWN" }
+        ))?;
+    }
+    status
+        .leader
+        .map(|_| ExitCode::SUCCESS)
+        .ok_or_else(|| Error::new("no controller leads: see berth cluster status"))
+}
