@@ -17,6 +17,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         .bytes(".berth.ContentRecord")
         .bytes(".berth.Launch")
         .bytes(".berth.Rows")
+        .bytes(".berth.LogEntry")
+        .bytes(".berth.HistoryRow")
+        .bytes(".berth.SnapshotPart")
         .compile_fds(protox::compile(files, ["."])?)?;
     Ok(())
 }

@@ -1,1 +1,34 @@
-//! The Raft log on sled, snapshot files and job history.
+//! What a controller keeps on disk: the Raft log on sled, a snapshot file and the job history.
+//!
+//! - An entry is reported durable only after our own `fdatasync`.
+//! - The log is purged only up to a durable snapshot, and a snapshot counts only once the history is
+//!   durable up to its position. The three together always give back every committed command.
+//! - Everything stored has a version and a checksum. Damage is named, never skipped.
+
+mod directory;
+mod error;
+mod frame;
+mod history;
+mod log;
+mod machine;
+mod snapshot;
+mod space;
+pub mod types;
+
+pub use directory::{Storage, StorageOptions};
+pub use error::{Error, Result};
+pub use history::{Archive, History, HistoryQuery, Row};
+pub use log::{Head, Log, LogDisk};
+pub use machine::{Machine, Publications, Published};
+pub use snapshot::{Draft, Header, Snapshots};
+pub use space::Space;
+
+/// Runs work that waits for the disk, or may take long, off the threads that serve Raft.
+pub async fn unblock<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Error::Halted(error.to_string()))?
+}
+
+/// Locks data that stays consistent even if a holder of the lock panics.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,124 @@
+//! The history's rows and questions, and what it needs from a database.
+
+use std::ops::ControlFlow;
+
+use berth_proto as pb;
+use berth_state::Time;
+use bytes::Bytes;
+use prost::Message;
+
+use crate::{Error, Result};
+
+/// Selects finished attempts. One must match a value of every list that is not empty.
+#[derive(Clone, Debug, Default)]
+pub struct HistoryQuery {
+    /// Ids of jobs or of whole arrays.
+    pub jobs: Vec<u64>,
+    pub uids: Vec<u32>,
+    /// Keeps attempts that ended at or after this time.
+    pub since: Option<Time>,
+    /// Keeps attempts that were submitted at or before this time.
+    pub until: Option<Time>,
+}
+
+impl HistoryQuery {
+    /// The same query, with its lists sorted and free of repeats.
+    pub(super) fn sorted(&self) -> Self {
+        let mut query = self.clone();
+        query.jobs.sort_unstable();
+        query.jobs.dedup();
+        query.uids.sort_unstable();
+        query.uids.dedup();
+        query
+    }
+
+    /// The lists must be sorted.
+    pub(super) fn names(&self, id: u64) -> bool {
+        id != 0 && self.jobs.binary_search(&id).is_ok()
+    }
+
+    /// The lists must be sorted.
+    pub(super) fn matches(&self, row: &Row) -> bool {
+        (self.jobs.is_empty() || self.names(row.job) || self.names(row.array))
+            && (self.uids.is_empty() || self.uids.binary_search(&row.uid).is_ok())
+            && self.since.is_none_or(|since| row.end_ms >= since.0)
+            && self.until.is_none_or(|until| row.submit_ms <= until.0)
+    }
+}
+
+/// One finished attempt. Every replica derives the same rows from the log.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Row {
+    pub log_index: u64,
+    /// The row's place among those of its entry.
+    pub sequence: u32,
+    pub job: u64,
+    /// Zero unless the job is part of an array.
+    pub array: u64,
+    pub uid: u32,
+    pub submit_ms: i64,
+    pub end_ms: i64,
+    /// The encoded `pb::Job`.
+    pub body: Bytes,
+}
+
+impl Row {
+    pub fn new(log_index: u64, sequence: u32, job: &pb::Job) -> Self {
+        Self::with_body(log_index, sequence, job, job.encode_to_vec().into())
+    }
+
+    fn with_body(log_index: u64, sequence: u32, job: &pb::Job, body: Bytes) -> Self {
+        Self {
+            log_index,
+            sequence,
+            job: job.id,
+            array: job.array_id,
+            uid: job.owner.as_ref().map_or(0, |owner| owner.uid),
+            submit_ms: job.submit_ms,
+            end_ms: job.end_ms.unwrap_or(job.submit_ms),
+            body,
+        }
+    }
+}
+
+pub(super) fn decode_job(body: &[u8]) -> Result<pb::Job> {
+    pb::Job::decode(body).map_err(|error| Error::damaged("a row of the history", error))
+}
+
+impl From<Row> for pb::HistoryRow {
+    fn from(row: Row) -> Self {
+        let kind = Some(pb::history_row::Kind::Job(row.body));
+        Self { log_index: row.log_index, sequence: row.sequence, kind }
+    }
+}
+
+impl TryFrom<pb::HistoryRow> for Row {
+    type Error = Error;
+
+    fn try_from(row: pb::HistoryRow) -> Result<Self> {
+        let Some(pb::history_row::Kind::Job(body)) = row.kind else {
+            return Err(Error::damaged("a row of the history", "this release does not know its kind"));
+        };
+        Ok(Self::with_body(row.log_index, row.sequence, &decode_job(&body)?, body))
+    }
+}
+
+/// Durable storage for the history. Its position is a log index up to which it has every row.
+pub trait Archive: Send + Sync {
+    fn position(&self) -> Result<u64>;
+
+    /// Adds those of `rows` that it lacks and raises the position, atomically and durably.
+    fn write(&self, rows: &[Row], position: u64) -> Result<()>;
+
+    /// Visits, once each, the rows up to log index `through` that match `query`, whose lists are sorted.
+    fn scan(
+        &self,
+        query: &HistoryQuery,
+        through: u64,
+        visit: &mut dyn FnMut(Row) -> ControlFlow<()>,
+    ) -> Result<ControlFlow<()>>;
+
+    /// The next rows after (log index, sequence) and up to log index `through`, in that order, until
+    /// they pass `bytes`.
+    fn page(&self, after: (u64, u32), through: u64, bytes: usize) -> Result<Vec<Row>>;
+}

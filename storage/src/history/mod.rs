@@ -1,0 +1,218 @@
+//! Finished attempts. Rows wait in memory, where readers already see them, until a thread writes a batch.
+//!
+//! Rows that a crash loses are derived again from the log, which is kept until they are durable.
+
+mod archive;
+mod sqlite;
+
+use std::collections::VecDeque;
+use std::ops::ControlFlow;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+pub use archive::{Archive, HistoryQuery, Row};
+use berth_proto as pb;
+pub(crate) use sqlite::Sqlite;
+
+use crate::{Error, Published, Result, lock};
+
+/// How long rows wait for others to share their sync.
+const LINGER: Duration = Duration::from_secs(1);
+const BATCH_ROWS: usize = 2048;
+const PAGE_BYTES: usize = 1 << 20;
+
+#[derive(Clone)]
+pub struct History {
+    shared: Arc<Shared>,
+    /// The writer owns the archive, which therefore closes when the writer ends.
+    archive: Weak<dyn Archive>,
+    writer: Arc<Writer>,
+}
+
+#[derive(Default)]
+struct Shared {
+    queue: Mutex<Queue>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct Queue {
+    /// In log order. A row leaves only once the archive has it.
+    rows: VecDeque<Row>,
+    /// The archive durably has every row up to this log index.
+    position: u64,
+    /// A position that someone is waiting for.
+    wanted: u64,
+    closing: bool,
+    stopped: Option<String>,
+}
+
+impl Queue {
+    fn running(&self) -> Result<()> {
+        self.stopped.clone().map_or(Ok(()), |cause| Err(Error::Halted(cause)))
+    }
+}
+
+impl History {
+    pub fn start(archive: Arc<dyn Archive>) -> Result<Self> {
+        let shared = Arc::new(Shared::default());
+        lock(&shared.queue).position = archive.position()?;
+        let (weak, theirs) = (Arc::downgrade(&archive), shared.clone());
+        let thread = thread::Builder::new().name("history".to_owned()).spawn(move || theirs.run(&*archive));
+        let thread = Mutex::new(Some(thread.map_err(|error| Error::Halted(error.to_string()))?));
+        Ok(Self { writer: Arc::new(Writer { shared: shared.clone(), thread }), shared, archive: weak })
+    }
+
+    /// Visits each matching attempt that had ended at `at`, exactly once. The attempts of one job come
+    /// oldest first if the query names jobs; there is no other order. Blocks.
+    pub fn scan(
+        &self,
+        at: &Published,
+        query: &HistoryQuery,
+        mut visit: impl FnMut(pb::Job) -> ControlFlow<()>,
+    ) -> Result<()> {
+        let query = query.sorted();
+        let queue = lock(&self.shared.queue);
+        let archived = queue.position.min(at.index);
+        let unwritten = queue.rows.iter().filter(|row| archived < row.log_index && row.log_index <= at.index);
+        let unwritten: Vec<Row> = unwritten.filter(|row| query.matches(row)).cloned().collect();
+        drop(queue);
+
+        let mut outcome = Ok(());
+        let mut visit_row = |row: Row| match archive::decode_job(&row.body) {
+            Ok(job) => visit(job),
+            Err(error) => {
+                outcome = Err(error);
+                ControlFlow::Break(())
+            }
+        };
+        if self.archive()?.scan(&query, archived, &mut visit_row)?.is_continue() {
+            let _ = unwritten.into_iter().try_for_each(visit_row);
+        }
+        outcome
+    }
+
+    /// The log index up to which every row is durable here.
+    pub fn position(&self) -> u64 {
+        lock(&self.shared.queue).position
+    }
+
+    /// Pages of the durable rows after position `after` and up to `through`, for a peer to import. Blocks.
+    pub fn export(&self, after: u64, through: u64) -> impl Iterator<Item = Result<pb::HistoryRows>> {
+        let mut cursor = (after < through).then_some((after, u32::MAX));
+        std::iter::from_fn(move || {
+            let after = cursor.take()?;
+            let rows = self.archive().and_then(|archive| archive.page(after, through, PAGE_BYTES));
+            Some(rows.map(|rows| {
+                cursor = rows.last().map(|row| (row.log_index, row.sequence));
+                // The last row's entry may have more rows on the next page.
+                let position = cursor.map_or(through, |(index, _)| index.saturating_sub(1));
+                pb::HistoryRows { rows: rows.into_iter().map(Into::into).collect(), position }
+            }))
+        })
+    }
+
+    /// Stores the next page of a peer's export, which began no later than this position. Blocks.
+    pub fn import(&self, page: pb::HistoryRows) -> Result<()> {
+        let rows = page.rows.into_iter().map(Row::try_from).collect::<Result<Vec<_>>>()?;
+        self.archive()?.write(&rows, page.position)?;
+        self.shared.advance(page.position, 0);
+        Ok(())
+    }
+
+    /// Adds all the rows of the next entries, without waiting for the disk.
+    pub fn record(&self, rows: Vec<Row>) -> Result<()> {
+        let mut queue = lock(&self.shared.queue);
+        let (before, position) = (queue.rows.len(), queue.position);
+        queue.rows.extend(rows.into_iter().filter(|row| row.log_index > position));
+        if (before == 0 && !queue.rows.is_empty()) || queue.rows.len() >= BATCH_ROWS {
+            self.shared.changed.notify_all();
+        }
+        queue.running()
+    }
+
+    /// Blocks until the recorded rows up to `position`, which is the index of one, are durable.
+    pub fn flush(&self, position: u64) -> Result<()> {
+        let mut queue = lock(&self.shared.queue);
+        queue.wanted = queue.wanted.max(position);
+        self.shared.changed.notify_all();
+        let queue = self.shared.wait(queue, |queue| queue.position >= position || queue.stopped.is_some());
+        queue.running()
+    }
+
+    pub(crate) fn close(&self) {
+        self.writer.stop();
+    }
+
+    fn archive(&self) -> Result<Arc<dyn Archive>> {
+        self.archive.upgrade().ok_or_else(|| Error::Halted("the history is closed".to_owned()))
+    }
+}
+
+impl Shared {
+    fn wait<'a>(
+        &self,
+        queue: MutexGuard<'a, Queue>,
+        until: impl Fn(&Queue) -> bool,
+    ) -> MutexGuard<'a, Queue> {
+        self.changed.wait_while(queue, |queue| !until(queue)).unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn advance(&self, position: u64, written: usize) {
+        let mut queue = lock(&self.queue);
+        queue.position = queue.position.max(position);
+        queue.rows.drain(..written);
+        self.changed.notify_all();
+    }
+
+    fn run(&self, archive: &dyn Archive) {
+        let mut cause = "the history is closed".to_owned();
+        while let Some((rows, position)) = self.next_batch() {
+            if let Err(error) = archive.write(&rows, position) {
+                tracing::error!("{error}");
+                cause = error.to_string();
+                break;
+            }
+            self.advance(position, rows.len());
+        }
+        lock(&self.queue).stopped = Some(cause);
+        self.changed.notify_all();
+    }
+
+    /// The oldest rows, and the position that writing them reaches.
+    fn next_batch(&self) -> Option<(Vec<Row>, u64)> {
+        let queue = self.wait(lock(&self.queue), |queue| queue.closing || !queue.rows.is_empty());
+        let patient = |queue: &mut Queue| {
+            !queue.closing && queue.wanted <= queue.position && queue.rows.len() < BATCH_ROWS
+        };
+        let waited = self.changed.wait_timeout_while(queue, LINGER, patient);
+        let (queue, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let rows: Vec<Row> = queue.rows.iter().take(BATCH_ROWS).cloned().collect();
+        let last = rows.last()?.log_index;
+        let split = queue.rows.get(rows.len()).is_some_and(|next| next.log_index == last);
+        Some((rows, last - u64::from(split)))
+    }
+}
+
+/// Ends the thread, after its last batch, with the last handle.
+struct Writer {
+    shared: Arc<Shared>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Writer {
+    fn stop(&self) {
+        lock(&self.shared.queue).closing = true;
+        self.shared.changed.notify_all();
+        if let Some(thread) = lock(&self.thread).take() {
+            thread.join().ok();
+        }
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}

@@ -1,0 +1,220 @@
+//! The history's archive, in SQLite.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use rusqlite::{Connection, OpenFlags, Params, params};
+
+use super::{Archive, HistoryQuery, Row};
+use crate::{Error, Result, Space, lock};
+
+const VERSION: u32 = 1;
+const IDLE_READERS: usize = 4;
+
+// An attempt overlaps a window if it ended after the start and was submitted before the end, which no
+// one index answers. So attempts are grouped by `span`: those of span s lasted under 4^s ms, and can
+// overlap only if they ended less than that after the window.
+const SCHEMA: &str = "
+    CREATE TABLE attempts (
+        log_index INTEGER NOT NULL, sequence INTEGER NOT NULL, job INTEGER NOT NULL, array INTEGER NOT NULL,
+        uid INTEGER NOT NULL, submit_ms INTEGER NOT NULL, end_ms INTEGER NOT NULL, span INTEGER NOT NULL,
+        checksum INTEGER NOT NULL, body BLOB NOT NULL
+    ) STRICT;
+    CREATE UNIQUE INDEX by_log ON attempts (log_index, sequence);
+    CREATE INDEX by_job ON attempts (job);
+    CREATE INDEX by_array ON attempts (array) WHERE array != 0;
+    CREATE INDEX by_time ON attempts (span, end_ms);
+    CREATE INDEX by_user ON attempts (uid, span, end_ms);
+    CREATE TABLE progress (position INTEGER NOT NULL) STRICT;
+    INSERT INTO progress VALUES (0);";
+const INSERT: &str = "INSERT OR IGNORE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+
+/// `INDEXED BY` turns a query that its index cannot serve into an error, rather than a slow scan.
+macro_rules! select {
+    ($rest:literal) => {
+        concat!(
+            "SELECT log_index, sequence, job, array, uid, submit_ms, end_ms, checksum, body ",
+            "FROM attempts INDEXED BY ",
+            $rest
+        )
+    };
+}
+const BY_JOB: &str = select!("by_job WHERE job = ?");
+const BY_ARRAY: &str = select!("by_array WHERE array = ? AND array != 0");
+const BY_TIME: &str = select!("by_time WHERE span = ? AND end_ms BETWEEN ? AND ?");
+const BY_USER: &str = select!("by_user WHERE span = ? AND end_ms BETWEEN ? AND ? AND uid = ?");
+const BY_LOG: &str =
+    select!("by_log WHERE (log_index, sequence) > (?, ?) AND log_index <= ? ORDER BY log_index, sequence");
+
+/// The span of attempts that lasted for longer than 4^19 ms, which is eight years.
+const LAST_SPAN: u32 = 20;
+
+fn span(row: &Row) -> u32 {
+    let lasted = row.end_ms.saturating_sub(row.submit_ms).max(0);
+    (i64::BITS - lasted.leading_zeros()).div_ceil(2).min(LAST_SPAN)
+}
+
+pub(crate) struct Sqlite {
+    path: PathBuf,
+    readers: Mutex<Vec<Connection>>,
+    writer: Mutex<Connection>,
+    space: Space,
+}
+
+impl Sqlite {
+    pub(crate) fn open(path: &Path, space: Space) -> Result<Self> {
+        let damaged = |error| Error::damaged(path.display(), error);
+        let writer = Connection::open(path).map_err(damaged)?;
+        let found = writer.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(damaged)?;
+        if found != 0 && found != VERSION {
+            return Err(Error::Version { what: path.display().to_string(), found, ours: VERSION });
+        }
+        writer.execute_batch(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608",
+        )?;
+        if found == 0 {
+            writer.execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT"))?;
+        }
+        Ok(Self { path: path.to_owned(), readers: Mutex::default(), writer: Mutex::new(writer), space })
+    }
+
+    fn read<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        let idle = lock(&self.readers).pop();
+        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let reader = idle.map_or_else(|| Connection::open_with_flags(&self.path, flags), Ok)?;
+        let result = work(&reader);
+        let mut readers = lock(&self.readers);
+        if readers.len() < IDLE_READERS {
+            readers.push(reader);
+        }
+        result
+    }
+}
+
+/// Why a scan ended early: an error, or the visitor's wish.
+type Flow = ControlFlow<Result<()>>;
+
+fn each(
+    db: &Connection,
+    sql: &str,
+    values: impl Params,
+    mut visit: impl FnMut(Row) -> ControlFlow<()>,
+) -> Flow {
+    let run = || {
+        let mut statement = db.prepare_cached(sql)?;
+        let mut rows = statement.query(values)?;
+        while let Some(row) = rows.next()? {
+            if visit(read_row(row)?).is_break() {
+                return Ok(Break(Ok(())));
+            }
+        }
+        Ok(Continue(()))
+    };
+    run().unwrap_or_else(|error| Break(Err(error)))
+}
+
+/// SQLite's integers are signed, so ids pass through `i64` bit for bit.
+fn read_row(row: &rusqlite::Row) -> Result<Row> {
+    let id = |column| row.get(column).map(i64::cast_unsigned);
+    let body: Vec<u8> = row.get(8)?;
+    if crc32fast::hash(&body) != row.get::<_, u32>(7)? {
+        let what = format!("the history of job {}", id(2)?);
+        return Err(Error::damaged(what, "its checksum does not match"));
+    }
+    Ok(Row {
+        log_index: id(0)?,
+        sequence: row.get(1)?,
+        job: id(2)?,
+        array: id(3)?,
+        uid: row.get(4)?,
+        submit_ms: row.get(5)?,
+        end_ms: row.get(6)?,
+        body: body.into(),
+    })
+}
+
+/// Visits a little more than what matches.
+fn candidates(db: &Connection, query: &HistoryQuery, mut visit: impl FnMut(Row) -> ControlFlow<()>) -> Flow {
+    for id in query.jobs.iter().map(|id| [id.cast_signed()]) {
+        each(db, BY_ARRAY, id, &mut visit)?;
+        each(db, BY_JOB, id, |row| if query.names(row.array) { Continue(()) } else { visit(row) })?;
+    }
+    if !query.jobs.is_empty() {
+        return Continue(());
+    }
+    let since = query.since.map_or(i64::MIN, |since| since.0);
+    for span in 0..=LAST_SPAN {
+        let until = query.until.filter(|_| span < LAST_SPAN);
+        let latest = until.map_or(i64::MAX, |until| until.0.saturating_add(1 << (2 * span)));
+        if query.uids.is_empty() {
+            each(db, BY_TIME, params![span, since, latest], &mut visit)?;
+        }
+        for uid in &query.uids {
+            each(db, BY_USER, params![span, since, latest, uid], &mut visit)?;
+        }
+    }
+    Continue(())
+}
+
+impl Archive for Sqlite {
+    fn position(&self) -> Result<u64> {
+        let position = lock(&self.writer).query_row("SELECT position FROM progress", [], |row| row.get(0));
+        Ok(i64::cast_unsigned(position?))
+    }
+
+    fn write(&self, rows: &[Row], position: u64) -> Result<()> {
+        self.space.wait_for(2 * rows.iter().map(|row| row.body.len() as u64).sum::<u64>())?;
+        let mut writer = lock(&self.writer);
+        let transaction = writer.transaction()?;
+        let mut insert = transaction.prepare_cached(INSERT)?;
+        for row in rows {
+            insert.execute(params![
+                row.log_index.cast_signed(),
+                row.sequence,
+                row.job.cast_signed(),
+                row.array.cast_signed(),
+                row.uid,
+                row.submit_ms,
+                row.end_ms,
+                span(row),
+                crc32fast::hash(&row.body),
+                &row.body[..],
+            ])?;
+        }
+        drop(insert);
+        transaction.execute("UPDATE progress SET position = max(position, ?)", [position.cast_signed()])?;
+        Ok(transaction.commit()?)
+    }
+
+    fn scan(
+        &self,
+        query: &HistoryQuery,
+        through: u64,
+        visit: &mut dyn FnMut(Row) -> ControlFlow<()>,
+    ) -> Result<ControlFlow<()>> {
+        let wanted = |row: &Row| row.log_index <= through && query.matches(row);
+        self.read(|db| {
+            // One transaction spares each of the statements its own.
+            let db = db.unchecked_transaction()?;
+            match candidates(&db, query, |row| if wanted(&row) { visit(row) } else { Continue(()) }) {
+                Continue(()) => Ok(Continue(())),
+                Break(result) => result.map(Break),
+            }
+        })
+    }
+
+    fn page(&self, after: (u64, u32), through: u64, bytes: usize) -> Result<Vec<Row>> {
+        let (mut rows, mut taken) = (Vec::new(), 0);
+        let values = params![after.0.cast_signed(), after.1, through.cast_signed()];
+        self.read(|db| {
+            let flow = each(db, BY_LOG, values, |row| {
+                taken += row.body.len();
+                rows.push(row);
+                if taken < bytes { Continue(()) } else { Break(()) }
+            });
+            flow.break_value().unwrap_or(Ok(()))
+        })?;
+        Ok(rows)
+    }
+}

@@ -1,0 +1,230 @@
+//! Applies committed entries to the state, and publishes it to readers.
+
+use std::fs::File;
+use std::io;
+use std::sync::{Arc, Mutex};
+
+use arc_swap::ArcSwap;
+use berth_proto as pb;
+use berth_state::{Applied, Event, State};
+use futures_util::{Stream, TryStreamExt};
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::{EntryPayload, RaftSnapshotBuilder};
+use tokio::sync::watch;
+
+use crate::types::{Entry, LogId, Snapshot, SnapshotMeta, StoredMembership, Types, entry_bytes};
+use crate::{Error, Header, History, Result, Row, Snapshots, lock, unblock};
+
+/// A snapshot is due when the log has grown by the size of the last one, so that snapshots cost a
+/// constant share of all writing, and a restart replays no more than it loads. This is the least growth.
+const SNAPSHOT_BYTES: u64 = 16 << 20;
+/// What an entry counts for, however small it is: with the above, 32,768 entries.
+const ENTRY_BYTES: u64 = 512;
+
+/// The state after some entry. It never changes.
+#[derive(Clone, Default)]
+pub struct Published {
+    pub state: State,
+    pub index: u64,
+    /// The term of the entry at `index`.
+    pub term: u64,
+}
+
+/// Where readers find the latest state, without a lock.
+#[derive(Default)]
+pub struct Publications {
+    latest: ArcSwap<Published>,
+    index: watch::Sender<u64>,
+    snapshot_due: watch::Sender<bool>,
+}
+
+impl Publications {
+    pub fn latest(&self) -> Arc<Published> {
+        self.latest.load_full()
+    }
+
+    /// Follows the index of the latest state.
+    pub fn changes(&self) -> watch::Receiver<u64> {
+        self.index.subscribe()
+    }
+
+    /// Turns true when enough has been applied to make a snapshot worth its cost.
+    pub fn snapshot_due(&self) -> watch::Receiver<bool> {
+        self.snapshot_due.subscribe()
+    }
+}
+
+/// Raft's state machine. Its work runs off the runtime's threads, since one command can touch a million jobs.
+#[derive(Clone)]
+pub struct Machine {
+    live: Arc<Mutex<Live>>,
+    publications: Arc<Publications>,
+    snapshots: Snapshots,
+    history: History,
+    snapshot_entries: Option<u64>,
+}
+
+#[derive(Default)]
+struct Live {
+    state: State,
+    header: Header,
+    /// Since the last snapshot was begun.
+    entries: u64,
+    bytes: u64,
+}
+
+impl Live {
+    fn apply(&mut self, entry: Entry, rows: &mut Vec<Row>) -> Result<Vec<Applied>> {
+        self.entries += 1;
+        self.bytes += ENTRY_BYTES.max(entry_bytes(&entry) as u64);
+        let id = entry.log_id;
+        let applied: Vec<Applied> = match entry.payload {
+            EntryPayload::Blank => Vec::new(),
+            EntryPayload::Normal(commands) => {
+                commands.decode()?.iter().map(|command| self.state.apply(command)).collect()
+            }
+            EntryPayload::Membership(membership) => {
+                self.header.meta.last_membership = StoredMembership::new(Some(id), membership);
+                Vec::new()
+            }
+        };
+        let finished = applied.iter().flat_map(|applied| &applied.events).filter_map(|event| match event {
+            Event::Recorded(job) => Some(pb::Job::from(job.as_ref())),
+            _ => None,
+        });
+        for (sequence, job) in (0..).zip(finished) {
+            rows.push(Row::new(id.index, sequence, &job));
+            self.header.history_position = id.index;
+        }
+        self.header.meta.last_log_id = Some(id);
+        Ok(applied)
+    }
+}
+
+impl Machine {
+    /// Starts from the current snapshot. Raft then replays the log after it.
+    pub(crate) fn open(
+        snapshots: Snapshots,
+        history: History,
+        snapshot_entries: Option<u64>,
+    ) -> Result<Self> {
+        let (live, publications) = Default::default();
+        let machine = Self { live, publications, snapshots, history, snapshot_entries };
+        if let Some((_, mut file)) = machine.snapshots.current()? {
+            machine.replace(machine.load(&mut file)?);
+        }
+        Ok(machine)
+    }
+
+    pub fn publications(&self) -> &Publications {
+        &self.publications
+    }
+
+    fn load(&self, file: &mut File) -> Result<Live> {
+        let (header, state) = self.snapshots.load(file)?;
+        let (has, needs) = (self.history.position(), header.history_position);
+        if has < needs {
+            let why = format!("it ends at entry {has}, and the snapshot needs it up to entry {needs}");
+            return Err(Error::damaged("the history", why));
+        }
+        Ok(Live { state, header, entries: 0, bytes: 0 })
+    }
+
+    fn replace(&self, new: Live) {
+        let mut live = lock(&self.live);
+        *live = new;
+        self.publications.snapshot_due.send_replace(false);
+        self.publish(&live);
+    }
+
+    /// Returns the state that it replaces, so that the caller can choose when to pay for freeing it.
+    fn publish(&self, live: &Live) -> Arc<Published> {
+        let (term, index) = live.header.meta.last_log_id.map_or((0, 0), |id| (id.leader_id.term, id.index));
+        let old =
+            self.publications.latest.swap(Arc::new(Published { state: live.state.clone(), index, term }));
+        self.publications.index.send_replace(index);
+        old
+    }
+
+    fn apply_all(&self, entries: Vec<EntryResponder<Types>>) -> Result<()> {
+        let mut live = lock(&self.live);
+        let (mut rows, mut replies) = (Vec::new(), Vec::new());
+        for (entry, responder) in entries {
+            let applied = live.apply(entry, &mut rows)?;
+            replies.extend(responder.map(|responder| (responder, applied)));
+        }
+        // In this order, whoever hears of a write finds it in the state, and in the history.
+        self.history.record(rows)?;
+        let _old = self.publish(&live);
+        replies.into_iter().for_each(|(responder, applied)| responder.send(applied));
+        let due = match self.snapshot_entries {
+            Some(entries) => live.entries >= entries,
+            None => live.bytes >= SNAPSHOT_BYTES && live.bytes >= self.snapshots.bytes(),
+        };
+        self.publications.snapshot_due.send_if_modified(|was| std::mem::replace(was, due) != due);
+        Ok(())
+    }
+}
+
+impl RaftStateMachine<Types> for Machine {
+    type SnapshotData = File;
+    type SnapshotBuilder = Builder;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
+        let meta = &lock(&self.live).header.meta;
+        Ok((meta.last_log_id, meta.last_membership.clone()))
+    }
+
+    async fn apply<S>(&mut self, entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        let (machine, entries) = (self.clone(), entries.try_collect().await?);
+        Ok(unblock(move || machine.apply_all(entries)).await?)
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Builder {
+        let mut live = lock(&self.live);
+        (live.entries, live.bytes) = (0, 0);
+        self.publications.snapshot_due.send_replace(false);
+        Builder { machine: self.clone(), state: live.state.clone(), header: live.header.clone() }
+    }
+
+    async fn install_snapshot(&mut self, _: &SnapshotMeta, mut file: File) -> io::Result<()> {
+        let machine = self.clone();
+        let install = move || {
+            let live = machine.load(&mut file)?;
+            machine.snapshots.adopt(&live.header, &file)?;
+            machine.replace(live);
+            Ok(())
+        };
+        Ok(unblock(install).await?)
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        let snapshots = self.snapshots.clone();
+        let current = unblock(move || snapshots.current()).await?;
+        Ok(current.map(|(header, file)| Snapshot { meta: header.meta, snapshot: file }))
+    }
+}
+
+/// Writes out one state while later entries are applied.
+pub struct Builder {
+    machine: Machine,
+    state: State,
+    header: Header,
+}
+
+impl RaftSnapshotBuilder<Types> for Builder {
+    type SnapshotData = File;
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        let (machine, state, header) = (self.machine.clone(), self.state.clone(), self.header.clone());
+        let build = move || {
+            machine.history.flush(header.history_position)?;
+            let file = machine.snapshots.save(&header, &state)?;
+            Ok(Snapshot { meta: header.meta, snapshot: file })
+        };
+        Ok(unblock(build).await?)
+    }
+}

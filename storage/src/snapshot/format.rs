@@ -1,0 +1,76 @@
+//! A snapshot file: a frame with the header, frames of length-delimited records, and an empty frame.
+
+use std::fmt::Display;
+use std::io::Read;
+
+use berth_proto as pb;
+use berth_state::{Restore, State};
+use prost::Message;
+
+use crate::types::{self, SnapshotMeta, StoredMembership};
+use crate::{Error, Result, frame};
+
+const BLOCK_BYTES: usize = 256 << 10;
+
+/// What a snapshot holds besides the state.
+#[derive(Clone, Default)]
+pub struct Header {
+    pub meta: SnapshotMeta,
+    /// The index of the last entry that added to the history.
+    pub history_position: u64,
+}
+
+pub(super) fn write(
+    header: &Header,
+    state: &State,
+    mut output: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let membership = &header.meta.last_membership;
+    let header = pb::SnapshotHeader {
+        last: header.meta.last_log_id.map(types::encode_log_id),
+        membership: Some(types::encode_membership(membership.membership())),
+        membership_id: membership.log_id().map(types::encode_log_id),
+        history_position: header.history_position,
+    };
+    output(&frame::seal(&header.encode_to_vec()))?;
+    let mut records = state.records().peekable();
+    let mut block = Vec::new();
+    while let Some(record) = records.next() {
+        record.encode_length_delimited(&mut block).map_err(|error| Error::Halted(error.to_string()))?;
+        if block.len() >= BLOCK_BYTES || records.peek().is_none() {
+            output(&frame::seal(&block))?;
+            block.clear();
+        }
+    }
+    output(&frame::seal(&[]))
+}
+
+pub(super) fn read_header(input: impl Read, what: impl Display) -> Result<Header> {
+    let header = pb::SnapshotHeader::decode(&frame::open(input, &what)?[..]);
+    let header = header.map_err(|error| Error::damaged(what, error))?;
+    let membership = types::decode_membership(header.membership.unwrap_or_default())?;
+    let meta = SnapshotMeta {
+        last_log_id: header.last.map(types::decode_log_id),
+        last_membership: StoredMembership::new(header.membership_id.map(types::decode_log_id), membership),
+    };
+    Ok(Header { meta, history_position: header.history_position })
+}
+
+/// The checked blocks that follow the header.
+pub(super) fn blocks(mut input: impl Read, what: impl Display) -> impl Iterator<Item = Result<Vec<u8>>> {
+    std::iter::repeat_with(move || frame::open(&mut input, &what))
+        .take_while(|block| !block.as_ref().is_ok_and(Vec::is_empty))
+}
+
+pub(super) fn read_state(input: impl Read, what: impl Display) -> Result<State> {
+    let mut restore = Restore::default();
+    for block in blocks(input, &what) {
+        let mut rest = &block?[..];
+        while !rest.is_empty() {
+            let record = pb::Record::decode_length_delimited(&mut rest);
+            let record = record.map_err(|error| Error::damaged(&what, error))?;
+            restore.add(record).map_err(|error| Error::damaged(&what, error))?;
+        }
+    }
+    restore.finish().map_err(|error| Error::damaged(&what, error))
+}

@@ -1,0 +1,80 @@
+//! Free space. sled does not recover from a full disk while open, and cannot open on one, so writers
+//! wait short of full, and a reserve file holds the room that opening needs.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use nix::fcntl::posix_fallocate;
+use nix::sys::statvfs::statvfs;
+
+use crate::error::At;
+use crate::{Error, Result};
+
+const RESERVE_BYTES: u64 = 16 << 20;
+/// What is left free by every write.
+const MARGIN_BYTES: u64 = 16 << 20;
+const POLL: Duration = Duration::from_millis(100);
+
+/// The free space around one data directory.
+#[derive(Clone)]
+pub struct Space {
+    dir: Arc<Path>,
+    closing: Arc<AtomicBool>,
+}
+
+impl Space {
+    pub(crate) fn new(dir: &Path) -> Self {
+        Self { dir: dir.into(), closing: Arc::default() }
+    }
+
+    fn has(&self, bytes: u64) -> Result<bool> {
+        let disk = statvfs(&*self.dir).at(&self.dir)?;
+        Ok(disk.blocks_available().saturating_mul(disk.fragment_size()) >= MARGIN_BYTES + bytes)
+    }
+
+    /// Whether the disk is so full that writes are waiting, or are about to.
+    pub fn is_full(&self) -> bool {
+        matches!(self.has(MARGIN_BYTES / 2), Ok(false))
+    }
+
+    /// Blocks until `bytes`, which is a few megabytes at most, can be written.
+    pub(crate) fn wait_for(&self, bytes: u64) -> Result<()> {
+        if self.has(bytes)? {
+            return Ok(());
+        }
+        tracing::error!("the disk that holds {} is full: writes wait for space", self.dir.display());
+        while !self.has(bytes)? {
+            if self.closing.load(Relaxed) {
+                return Err(Error::Full(self.dir.to_path_buf()));
+            }
+            std::thread::sleep(POLL);
+        }
+        tracing::info!("the disk that holds {} has space again", self.dir.display());
+        Ok(())
+    }
+
+    /// Makes those who wait for space fail, now and from now on.
+    pub fn stop_waiting(&self) {
+        self.closing.store(true, Relaxed);
+    }
+
+    fn reserve(&self) -> PathBuf {
+        self.dir.join("reserve")
+    }
+
+    /// Before opening: holds the reserve if there is room for it, and gives it up if it is needed.
+    pub(crate) fn prepare(&self) -> Result<()> {
+        let path = self.reserve();
+        if self.has(2 * RESERVE_BYTES)? {
+            let file = File::options().create(true).append(true).open(&path).at(&path)?;
+            return posix_fallocate(&file, 0, RESERVE_BYTES as i64).at(&path);
+        }
+        if self.is_full() && path.exists() {
+            fs::remove_file(&path).at(&path)?;
+        }
+        if self.has(0)? { Ok(()) } else { Err(Error::Full(self.dir.to_path_buf())) }
+    }
+}

@@ -1,0 +1,126 @@
+//! openraft's type configuration, and the protobuf forms in which those types are stored and sent.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use berth_proto as pb;
+use berth_state::Applied;
+use bytes::Bytes;
+use openraft::impls::{OneshotResponder, leader_id_std};
+use openraft::type_config::alias;
+use openraft::{BasicNode, EntryPayload};
+use prost::Message;
+
+use crate::{Error, Result};
+
+openraft::declare_raft_types!(
+    /// A term has at most one leader, so that agents can order leaders by term alone.
+    pub Types:
+        D = Commands,
+        R = Vec<Applied>,
+        LeaderId = leader_id_std::LeaderId<u64, u64>,
+        Responder<T> = OneshotResponder<Self, T>,
+);
+
+pub type Entry = alias::EntryOf<Types>;
+pub type LogId = alias::LogIdOf<Types>;
+pub type Vote = alias::VoteOf<Types>;
+pub type Membership = openraft::Membership<u64, BasicNode>;
+pub type StoredMembership = alias::StoredMembershipOf<Types>;
+pub type SnapshotMeta = alias::SnapshotMetaOf<Types>;
+pub type Snapshot = alias::SnapshotOf<Types, std::fs::File>;
+
+/// One entry's commands. They are encoded once, so that copying and relaying them costs nothing.
+#[derive(Clone, PartialEq)]
+pub struct Commands(Bytes);
+
+impl Commands {
+    pub fn new(commands: Vec<pb::Command>) -> Self {
+        Self(pb::CommandBatch { commands }.encode_to_vec().into())
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.len()
+    }
+
+    pub(crate) fn decode(self) -> Result<Vec<pb::Command>> {
+        let batch = pb::CommandBatch::decode(self.0);
+        Ok(batch.map_err(|error| Error::damaged("a batch of commands", error))?.commands)
+    }
+}
+
+impl fmt::Display for Commands {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} bytes of commands", self.bytes())
+    }
+}
+
+/// Scripts and environments stay out of logs.
+impl fmt::Debug for Commands {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Roughly what an entry takes in memory, on disk or in a message.
+pub(crate) fn entry_bytes(entry: &Entry) -> usize {
+    match &entry.payload {
+        EntryPayload::Normal(commands) => 64 + commands.bytes(),
+        EntryPayload::Blank | EntryPayload::Membership(_) => 64,
+    }
+}
+
+pub fn log_id(term: u64, index: u64) -> LogId {
+    LogId::new(term.into(), index)
+}
+
+pub fn vote(term: u64, candidate: u64, committed: bool) -> Vote {
+    if committed { Vote::new_committed(term, candidate) } else { Vote::new(term, candidate) }
+}
+
+pub fn encode_log_id(id: LogId) -> pb::LogId {
+    pb::LogId { term: id.leader_id.term, index: id.index }
+}
+
+pub fn decode_log_id(id: pb::LogId) -> LogId {
+    log_id(id.term, id.index)
+}
+
+pub fn encode_entry(entry: Entry) -> pb::LogEntry {
+    use pb::log_entry::Payload;
+    let payload = match entry.payload {
+        EntryPayload::Blank => None,
+        EntryPayload::Normal(commands) => Some(Payload::Commands(commands.0)),
+        EntryPayload::Membership(membership) => Some(Payload::Membership(encode_membership(&membership))),
+    };
+    pb::LogEntry { id: Some(encode_log_id(entry.log_id)), payload }
+}
+
+pub fn decode_entry(entry: pb::LogEntry) -> Result<Entry> {
+    use pb::log_entry::Payload;
+    let id = entry.id.ok_or_else(|| Error::damaged("an entry", "it has no id"))?;
+    let payload = match entry.payload {
+        None => EntryPayload::Blank,
+        Some(Payload::Commands(commands)) => EntryPayload::Normal(Commands(commands)),
+        Some(Payload::Membership(membership)) => EntryPayload::Membership(decode_membership(membership)?),
+    };
+    Ok(Entry { log_id: decode_log_id(id), payload })
+}
+
+pub(crate) fn encode_membership(membership: &Membership) -> pb::Membership {
+    let voters = membership.get_joint_config().iter();
+    pb::Membership {
+        voters: voters.map(|ids| pb::Voters { ids: ids.iter().copied().collect() }).collect(),
+        members: membership
+            .nodes()
+            .map(|(&id, node)| pb::Member { id, address: node.addr.clone() })
+            .collect(),
+    }
+}
+
+pub(crate) fn decode_membership(membership: pb::Membership) -> Result<Membership> {
+    let voters = membership.voters.into_iter().map(|voters| voters.ids.into_iter().collect()).collect();
+    let members: BTreeMap<_, _> =
+        membership.members.into_iter().map(|member| (member.id, BasicNode::new(member.address))).collect();
+    Membership::new(voters, members).map_err(|error| Error::damaged("a membership", error))
+}
