@@ -1,0 +1,152 @@
+//! openraft's calls to its peers, over gRPC.
+
+use std::fs::File;
+use std::time::Duration;
+
+use berth_proto as pb;
+use berth_storage::Storage;
+use berth_storage::types::{Snapshot, Types, Vote};
+use futures_util::{FutureExt, Stream, StreamExt, future};
+use openraft::base::{BoxFuture, BoxStream};
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::{
+    Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption,
+};
+use openraft::raft::{
+    AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
+    VoteRequest, VoteResponse,
+};
+use openraft::{BasicNode, RaftNetworkFactory};
+use tonic::Status;
+
+use crate::peers::{Link, Peers, call};
+use crate::{transfer, wire};
+
+/// Constant and short: a replica that is back must catch up before the next one fails.
+const RETRY: Duration = Duration::from_millis(50);
+
+type RpcResult<T> = Result<T, RPCError<Types>>;
+type Replies<'a> = BoxStream<'a, RpcResult<AppendResult<Types>>>;
+
+pub struct Network {
+    pub peers: Peers,
+    pub storage: Storage,
+}
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Route;
+
+    async fn new_client(&mut self, target: u64, _: &BasicNode) -> Route {
+        Route { link: self.peers.get(target), storage: self.storage.clone(), heartbeats: false }
+    }
+
+    async fn new_heartbeat_client(&mut self, target: u64, node: &BasicNode) -> Route {
+        Route { heartbeats: true, ..self.new_client(target, node).await }
+    }
+}
+
+/// The way to one peer.
+pub struct Route {
+    link: Result<Link, Status>,
+    storage: Storage,
+    heartbeats: bool,
+}
+
+fn unreachable(status: Status) -> RPCError<Types> {
+    Unreachable::new(&status).into()
+}
+
+impl Route {
+    fn link(&self) -> RpcResult<Link> {
+        self.link.clone().map_err(unreachable)
+    }
+
+    async fn request_vote(
+        &self,
+        request: VoteRequest<Types>,
+        pre_vote: bool,
+    ) -> RpcResult<VoteResponse<Types>> {
+        let mut link = self.link()?;
+        let request = wire::encode_vote_request(request, pre_vote);
+        let reply = call(link.control.request_vote(request)).await.map_err(unreachable)?;
+        link.clock.observe(link.id, reply.clock_ms);
+        wire::decode_vote_reply(reply).map_err(unreachable)
+    }
+
+    async fn append<'s>(
+        &self,
+        requests: impl Stream<Item = pb::AppendRequest> + Send + 'static,
+    ) -> RpcResult<Replies<'s>> {
+        let replies = self.link()?.bulk.append(requests).await.map_err(unreachable)?.into_inner();
+        Ok(replies.map(|reply| reply.and_then(wire::decode_append_reply).map_err(unreachable)).boxed())
+    }
+
+    async fn heartbeat(&self, request: AppendEntriesRequest<Types>) -> RpcResult<AppendResult<Types>> {
+        let reply = call(self.link()?.control.heartbeat(wire::encode_append(request))).await;
+        reply.and_then(wire::decode_append_reply).map_err(unreachable)
+    }
+}
+
+impl NetStreamAppend<Types> for Route {
+    fn stream_append<'s, S>(&'s mut self, requests: S, _: RPCOption) -> BoxFuture<'s, RpcResult<Replies<'s>>>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        let route = &*self;
+        if route.heartbeats {
+            future::ok(requests.then(move |request| route.heartbeat(request)).boxed()).boxed()
+        } else {
+            route.append(requests.map(wire::encode_append)).boxed()
+        }
+    }
+}
+
+impl NetVote<Types> for Route {
+    async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> RpcResult<VoteResponse<Types>> {
+        self.request_vote(request, false).await
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> RpcResult<VoteResponse<Types>> {
+        self.request_vote(request, true).await
+    }
+}
+
+impl NetSnapshot<Types> for Route {
+    type SnapshotData = File;
+
+    /// Has no deadline, since a snapshot can be any size. Keepalives end a transfer to a dead peer.
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        snapshot: Snapshot,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let sending = transfer::send(self.link()?, self.storage.clone(), vote, snapshot.snapshot);
+        tokio::select! {
+            closed = cancel => Err(closed.into()),
+            vote = sending => Ok(SnapshotResponse::new(vote.map_err(unreachable)?)),
+        }
+    }
+}
+
+impl NetTransferLeader<Types> for Route {
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> RpcResult<TransferLeaderResponse<Types>> {
+        call(self.link()?.control.hand_over(wire::encode_hand_over(&request))).await.map_err(unreachable)?;
+        Ok(Ok(()))
+    }
+}
+
+impl NetBackoff<Types> for Route {
+    fn backoff(&self) -> Option<Backoff> {
+        Some(Backoff::new(std::iter::repeat(RETRY)))
+    }
+}
