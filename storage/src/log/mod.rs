@@ -132,7 +132,7 @@ impl Log {
     async fn read(&self, range: Range<u64>, limit: usize) -> Result<Vec<Entry>> {
         let (older, recent) = {
             let tail = lock(&self.shared.tail);
-            let start = range.start.max(tail.purged.next_index());
+            let start = range.start.max(tail.first);
             let recent = tail.entries(start.max(tail.start())..range.end).cloned().map(Ok);
             (start..range.end.min(tail.start()), take_bytes(recent, limit)?)
         };

@@ -18,6 +18,8 @@ pub(super) struct Tail {
     pub last: Option<LogId>,
     pub committed: Option<LogId>,
     pub joined: bool,
+    /// The index of the oldest entry. openraft's tests begin logs at any index.
+    pub first: u64,
     /// Consecutive, and ending with `last`. Every entry that is not yet durable is here.
     entries: VecDeque<Entry>,
     bytes: usize,
@@ -32,6 +34,7 @@ impl Tail {
             last: id(head.last),
             committed: id(head.committed),
             joined: head.joined,
+            first: head.indexes().start,
             entries: VecDeque::new(),
             bytes: 0,
         }
@@ -62,6 +65,9 @@ impl Tail {
     }
 
     pub fn push(&mut self, entry: Entry) {
+        if self.last == self.purged {
+            self.first = entry.log_id.index;
+        }
         self.last = Some(entry.log_id);
         self.bytes += entry_bytes(&entry);
         self.entries.push_back(entry);
@@ -80,6 +86,7 @@ impl Tail {
     pub fn purge(&mut self, through: LogId) {
         self.drop_oldest(through.index, |_| true);
         self.purged = Some(through);
+        self.first = self.first.max(through.index + 1);
         if self.last.next_index() <= through.index + 1 {
             self.last = Some(through);
         }

@@ -101,8 +101,10 @@ async fn each_damaged_part_is_named() {
 async fn a_history_behind_its_snapshot_is_refused() {
     let dir = used().await;
     let header = pb::SnapshotHeader { history_position: 3, ..Default::default() };
-    let frames = [frame(1, &prost::Message::encode_to_vec(&header)), frame(1, &[])];
-    fs::write(dir.path().join("snapshot"), frames.concat()).unwrap();
+    edit(&dir.path().join("snapshot"), |bytes| {
+        let old_header = 12 + u32::from_le_bytes(bytes[4..8].try_into().unwrap()) as usize;
+        bytes.splice(..old_header, frame(1, &prost::Message::encode_to_vec(&header)));
+    });
     let expected = "the history is damaged: it ends at entry 0, and the snapshot needs it up to entry 3";
     assert_eq!(refusal(&dir), expected);
 }
