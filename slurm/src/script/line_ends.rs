@@ -28,15 +28,21 @@ fn text_lines(script: &[u8], lines: &[&[u8]]) -> usize {
     }
     // The payload's first bytes need not look binary, so the end of the commands is the better guide.
     let before = &lines[..binary];
-    let end_of_utf8 =
-        || before.iter().rposition(|line| str::from_utf8(line).is_ok()).map_or(0, |last| last + 1);
-    final_exit(before).map_or_else(end_of_utf8, |exit| exit + 1 + marker_lines(before.split_at(exit + 1)))
+    let plain = |line: &&[u8]| str::from_utf8(line).is_ok() && !has_control(line);
+    match final_exit(before) {
+        Some(exit) => exit + 1 + marker_lines(before.split_at(exit + 1)),
+        None => before.iter().rposition(plain).map_or(0, |last| last + 1),
+    }
 }
 
 /// Text in an 8-bit encoding is not UTF-8, and text may hold a control character, but hardly both.
 fn is_binary(line: &[u8]) -> bool {
-    let control = |byte: &u8| byte.is_ascii_control() && !byte.is_ascii_whitespace() && *byte != 0x1b;
-    line.contains(&0) || (line.iter().any(control) && str::from_utf8(line).is_err())
+    line.contains(&0) || (has_control(line) && str::from_utf8(line).is_err())
+}
+
+/// White space and the escape that begins a colour do not count.
+fn has_control(line: &[u8]) -> bool {
+    line.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace() && *byte != 0x1b)
 }
 
 /// The last unindented `exit`, unless a block that it is part of closes after it.

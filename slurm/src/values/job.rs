@@ -10,7 +10,7 @@ pub fn parse_job_ref(text: &str) -> Result<JobRef, ValueError> {
     let invalid = || ValueError::new(text, "a job id", "use 17, or 17_3 or 17_[1-5] for array tasks");
     let (id, tasks) = text.split_once('_').unwrap_or((text, "*"));
     let id = number(id).filter(|&id| id > 0).ok_or_else(invalid)?;
-    let tasks = match tasks.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(tasks) {
+    let tasks = match tasks {
         "*" => Vec::new(),
         list => parse_array(list).map_err(|_| invalid())?.0,
     };

@@ -10,20 +10,20 @@ pub const MAX_TASK_ID: u32 = 999_999_999;
 /// Ranges with steps that interleave have to be listed one by one, up to this many indexes.
 const MAX_INTERLEAVED: u64 = 1 << 20;
 
-/// Reads the value of `--array`: the indexes, and the `%N` throttle or zero.
+/// Reads the value of `--array`, with or without brackets: the indexes, and the `%N` throttle or zero.
 pub fn parse_array(text: &str) -> Result<(Vec<Run>, u32), ValueError> {
-    let (tasks, throttle) = text.split_once('%').unwrap_or((text, "0"));
+    let list = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+    let (tasks, throttle) = list.split_once('%').unwrap_or((list, "0"));
     let throttle = number(throttle).ok_or_else(|| {
         ValueError::new(text, "an array", "'%' takes the number of tasks that may run at once")
     })?;
     Ok((parse_tasks(tasks)?, throttle))
 }
 
-/// Reads indexes and ranges in any order, with or without brackets around them.
+/// Reads indexes and ranges in any order.
 pub fn parse_tasks(text: &str) -> Result<Vec<Run>, ValueError> {
     let invalid = |advice: &str| ValueError::new(text, "a list of array indexes", advice);
-    let list = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
-    let runs: Option<Vec<Run>> = list.split(',').map(run).collect();
+    let runs: Option<Vec<Run>> = text.split(',').map(run).collect();
     let runs =
         runs.ok_or_else(|| invalid("use numbers and ascending ranges, as in 0-15, 1,3,7 or 0-15:4"))?;
     if runs.iter().any(|run| run.last > MAX_TASK_ID) {

@@ -101,7 +101,12 @@ fn known<'a, const N: usize>(
 ) -> Result<(&'static str, &'a str), Error> {
     let exact = keys.into_iter().find(|known| known.eq_ignore_ascii_case(key));
     // Slurm has many more keys, which a shorter abbreviation could stand for.
-    match (exact.or_else(|| unabbreviate(key, keys).filter(|_| key.len() > 4)), value) {
+    match (
+        exact.or_else(|| {
+            unabbreviate(key, keys).filter(|_| key.len() > 3 && !key.eq_ignore_ascii_case("Time"))
+        }),
+        value,
+    ) {
         (Some(name), Some(value)) => Ok((name, value)),
         (Some("Nice"), None) => Ok(("Nice", "")),
         (Some(name), None) => Err(Error::bare(format!("Invalid input: {key} (write {name}=VALUE)"))),

@@ -1,0 +1,113 @@
+use berth_proto::{Site, UNLIMITED, memory::Kind};
+use berth_slurm::config::ConfigError;
+use proptest::collection::vec;
+use proptest::prelude::*;
+
+use crate::config::load;
+use crate::{assert_says, seeded};
+
+const SITE: &str = "\
+ClusterName=demo
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU_Memory
+SlurmdTimeout=20
+NodeName=n[1-2] CPUs=4 RealMemory=8000 Features=intel,ib
+NodeName=g1 CPUs=8 RealMemory=8000 Gres=gpu:a100:2
+PartitionName=batch Nodes=n[1-2] Default=YES DefaultTime=60 MaxTime=2-00:00:00
+PartitionName=all Nodes=n[1-2],g1 MaxTime=INFINITE
+";
+
+fn conf(text: &str) -> Result<Site, ConfigError> {
+    load(&[("slurm.conf", text)])
+}
+
+#[test]
+fn policy_has_slurms_defaults_and_capacity_berths() {
+    let site = conf(SITE).unwrap();
+    let settings = site.settings.unwrap();
+    assert_eq!(settings.default_memory.unwrap().kind, Some(Kind::PerNodeMb(0)));
+    assert!(settings.memory_is_consumable && settings.requeue_by_default);
+    assert!(!settings.return_to_service && !settings.enforce_partition_limits);
+    assert_eq!(
+        (settings.node_timeout_s, settings.max_array_size, settings.max_jobs),
+        (20, 4_000_001, 10_000_000)
+    );
+    assert_eq!((site.nodes[0].sockets, site.nodes[0].cores_per_socket), (4, 1));
+    let times: Vec<_> = site.partitions.iter().map(|p| (p.default_time_s, p.max_time_s)).collect();
+    assert_eq!(times, [(Some(3600), 172_800), (None, UNLIMITED)]);
+    assert!(!conf(&SITE.replace("CR_CPU_Memory", "CR_CPU")).unwrap().settings.unwrap().memory_is_consumable);
+}
+
+#[test]
+fn defaults_includes_sets_and_continued_lines_change_nothing() {
+    let main = "\u{feff}clustername = Demo # a comment\r\nSELECTTYPEPARAMETERS=cr_cpu_memory\r\n\
+        SlurmctldHost=head\r\nAccountingStorageEnforce=0\r\nSlurmdTimeout=20\r\n\
+        PartitionName=DEFAULT MaxTime=2-0 AllowGroups=ALL\r\n\
+        PartitionName=batch Nodes=fast \\\r\n  default=yes DefaultTime=\"1:00:00\"\r\n\
+        PartitionName=all Nodes=ALL MaxTime=UNLIMITED\r\ninclude %c.nodes\r\n";
+    let nodes = "NodeName=DEFAULT Procs=4\nNodeName=default RealMemory=8000 State=UNKNOWN\n\
+        NodeName=n[1-2] Feature=intel,ib\nNodeName=g1 CPUs=8 Gres=gpu:a100:2\nNodeSet=fast Feature=ib";
+    assert_eq!(load(&[("slurm.conf", main), ("demo.nodes", nodes)]).unwrap(), conf(SITE).unwrap());
+}
+
+#[test]
+fn nothing_that_restricts_is_dropped() {
+    for (line, cause) in [
+        ("AccountingStorageEnforce=limits", "AccountingStorageEnforce='limits' is not supported"),
+        ("PartitionName=p Nodes=g1 AllowGroups=staff", "AllowGroups='staff' is not supported"),
+        ("PartitionName=p Nodes=g1 TRESBillingWeights=\"CPU=2\"", "TRESBillingWeights"),
+        ("SchedulerParameters=bf_continue,max_array_tasks=9", "SchedulerParameters"),
+        ("SelectType=select/linear", "SelectType"),
+        ("SelectTypeParameters=CR_Socket", "CR_Socket"),
+        ("Prolog=/bin/true", "Prolog"),
+        ("NodeName=x State=DRAIN", "State"),
+        ("MaxArraySiz=5", "did you mean MaxArraySize?"),
+        ("SlurmctldPrt=5", "did you mean SlurmctldPort?"),
+        ("NodeName=x CPUs=0", "CPUs: '0'"),
+        ("NodeName=x RealMemory=0", "RealMemory"),
+        ("NodeName=n2", "already defined"),
+        ("PartitionName=p Nodes=zz", "no node is named 'zz'"),
+        ("PartitionName=p Nodes=g1 Default=YES", "both be the default"),
+        ("DefMemPerCPU=1 DefMemPerNode=1", "not both"),
+        ("KillWait 5", "Key=value"),
+        ("Include missing.conf", "missing.conf"),
+        ("Include slurm.conf", "includes itself"),
+    ] {
+        assert_says(conf(&format!("{SITE}{line}")).unwrap_err(), &["slurm.conf:9: ", cause]);
+    }
+}
+
+#[test]
+fn includes_that_multiply_are_refused() {
+    let files = [("slurm.conf", "Include a\n"), ("a", "Include b\n"), ("b", "Include c\n"), ("c", "#\n")];
+    let files = files.map(|(name, line)| (name, line.repeat(100)));
+    let error = load(&files.each_ref().map(|(name, text)| (*name, text.as_str()))).unwrap_err();
+    assert_says(error, &["10000 files"]);
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn layout_changes_nothing(space in "( |\t| \\\\\r?\n){1,2}", end in " ?(# x=y)?(\r?\n){1,2}", upper: bool) {
+        let word = |word: &str| {
+            let (key, value) = word.split_once('=').unwrap();
+            format!("{}={value}", if upper { key.to_uppercase() } else { key.to_lowercase() })
+        };
+        let line = |line: &str| line.split(' ').map(word).collect::<Vec<_>>().join(&space) + &end;
+        prop_assert_eq!(conf(&SITE.lines().map(line).collect::<String>()).unwrap(), conf(SITE).unwrap());
+    }
+
+    #[test]
+    fn any_edit_gives_a_valid_site_or_one_line(edits in vec((0..SITE.len() - 3, "[\\[\\]\"=0-9#\\\\,:\n -]{0,2}"), 1..3)) {
+        let mut text = SITE.to_owned();
+        edits.iter().for_each(|(at, new)| text.replace_range(*at..=*at, new));
+        match conf(&text) {
+            Ok(site) => {
+                let exists = |name: &String| site.nodes.iter().any(|node| node.name == *name);
+                prop_assert!(site.partitions.iter().flat_map(|partition| &partition.nodes).all(exists));
+            }
+            Err(error) => assert_says(error, &["slurm.conf:"]),
+        }
+    }
+}
