@@ -2,7 +2,7 @@
 
 use berth_proto::{self as pb, Cause, Refusal};
 
-use crate::{NodeId, State};
+use crate::{Job, NodeId, State};
 
 /// A caller whose rights have been worked out.
 pub(crate) struct Actor<'a> {
@@ -33,13 +33,9 @@ impl State {
         uid == 0 || uid == self.creator_uid
     }
 
-    fn has_job_on(&self, node: NodeId, uid: u32) -> bool {
-        self.jobs_on(node).any(|job| job.owner.uid == uid)
-    }
-
     /// A compute node speaks for itself, and for the users who have a job on it.
     pub fn check_speaker(&self, node: NodeId, uid: u32) -> Result<(), Refusal> {
-        if self.is_administrator(uid) || self.has_job_on(node, uid) {
+        if self.is_administrator(uid) || self.jobs_on(node).any(|job| job.owner.uid == uid) {
             return Ok(());
         }
         let detail = format!("uid {uid} has no job on {}: use a login host", self.site.node_name(node));
@@ -54,7 +50,9 @@ impl State {
             return Ok(Actor { user, is_operator: is_administrator, node: None, may_own_jobs: true });
         };
         self.check_speaker(node, user.uid)?;
-        let may_own_jobs = self.has_job_on(node, user.uid);
+        // The node's word for the group is taken only where the directory or the job bears it out.
+        let has_group = |job: &Job| job.owner.gid == user.gid || user.groups.contains(&user.gid);
+        let may_own_jobs = self.jobs_on(node).any(|job| job.owner.uid == user.uid && has_group(job));
         Ok(Actor { user, is_operator: false, node: is_administrator.then_some(node), may_own_jobs })
     }
 }

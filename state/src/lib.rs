@@ -12,6 +12,8 @@ mod apply;
 mod array;
 mod content;
 pub mod environment;
+#[cfg(any(test, feature = "fixture"))]
+pub mod fixture;
 mod ids;
 mod index;
 mod job;
@@ -25,6 +27,8 @@ mod site;
 mod snapshot;
 mod store;
 mod tasks;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

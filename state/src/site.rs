@@ -75,6 +75,10 @@ impl Site {
         self.node_ids.get(name).copied()
     }
 
+    pub fn node_count(&self) -> usize {
+        self.nodes.len()
+    }
+
     pub fn nodes(&self) -> impl Iterator<Item = (NodeId, &pb::NodeDef)> {
         (0..).map(NodeId).zip(&self.nodes)
     }

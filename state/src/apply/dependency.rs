@@ -53,6 +53,15 @@ impl State {
         Ok(Some(Arc::new(dependencies)))
     }
 
+    /// A job or array that has ended, as a dependency will need it once it has been forgotten.
+    pub fn as_past_job(&self, id: JobId) -> Option<pb::PastJob> {
+        let status = self.wait_status(id)?;
+        let mut alone = Outcomes::default();
+        alone[usize::from(status != 0)] = TaskSet::single(0);
+        let [succeeded, failed] = self.outcomes(id, &[]).unwrap_or(alone).map(|tasks| tasks.runs().collect());
+        Some(pb::PastJob { id: id.0, succeeded, failed, is_array: self.array(id).is_some() })
+    }
+
     fn past<'a>(&self, id: JobId, past: &'a [pb::PastJob]) -> Option<&'a pb::PastJob> {
         past.binary_search_by_key(&id.0, |past| past.id)
             .ok()

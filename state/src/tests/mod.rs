@@ -1,0 +1,3 @@
+mod dependencies;
+mod jobs;
+mod random;
