@@ -4,6 +4,7 @@
 //! short text never costs much memory: ranges are counted before they are expanded.
 
 pub mod config;
+pub mod env;
 pub mod getopt;
 pub mod hostlist;
 pub mod input;

@@ -79,15 +79,25 @@ pub fn format_dependencies(dependencies: &Dependencies) -> String {
             DependencyState::Failed => "failed",
             DependencyState::Met => return None,
         };
-        let (name, kind) = KINDS.into_iter().find(|&(_, kind)| kind == item.kind())?;
-        let job = if kind == DependencyKind::Singleton { String::new() } else { format!(":{}", item.job) };
-        let task = item.task.map(|task| format!("_{task}")).unwrap_or_default();
-        let delay = if item.delay_s > 0 { format!("+{}", item.delay_s / 60) } else { String::new() };
-        Some(format!("{name}{job}{task}{delay}({state})"))
+        Some(format!("{}({state})", format_item(item)?))
     };
-    dependencies.items.iter().filter_map(format).collect::<Vec<_>>().join(if dependencies.any {
-        "?"
-    } else {
-        ","
-    })
+    join(dependencies, format)
+}
+
+/// As `--dependency` takes them: `afterok:17`.
+pub fn format_dependency_option(dependencies: &Dependencies) -> String {
+    join(dependencies, format_item)
+}
+
+fn format_item(item: &Dependency) -> Option<String> {
+    let (name, kind) = KINDS.into_iter().find(|&(_, kind)| kind == item.kind())?;
+    let job = if kind == DependencyKind::Singleton { String::new() } else { format!(":{}", item.job) };
+    let task = item.task.map(|task| format!("_{task}")).unwrap_or_default();
+    let delay = if item.delay_s > 0 { format!("+{}", item.delay_s / 60) } else { String::new() };
+    Some(format!("{name}{job}{task}{delay}"))
+}
+
+fn join(dependencies: &Dependencies, format: impl Fn(&Dependency) -> Option<String>) -> String {
+    let separator = if dependencies.any { "?" } else { "," };
+    dependencies.items.iter().filter_map(format).collect::<Vec<_>>().join(separator)
 }
