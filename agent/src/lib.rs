@@ -1,1 +1,91 @@
 //! The node daemon, its job supervisors and the local socket.
+//!
+//! ```text
+//! commands ── relay ──> controllers <── link ── books ── launcher ── supervisors ── jobs
+//! ```
+//!
+//! - An attempt starts at most once: its supervisor claims it in the spool first, and an agent learns
+//!   every claim before it greets a leader.
+//! - A result is reported only when no process of the attempt is left, and kept until acknowledged.
+//! - Jobs outlive the agent. Nothing that a job needs in order to end well lives in this process.
+//! - A path that a user chose is opened only by a process that has become that user.
+
+mod books;
+mod emulate;
+mod error;
+mod frame;
+mod launcher;
+mod link;
+mod pool;
+mod processes;
+mod relay;
+mod spool;
+mod supervisor;
+
+use std::collections::BTreeMap;
+use std::path::{self, Path, PathBuf};
+use std::time::Duration;
+
+use berth_client::{Controllers, Identity};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+pub use crate::emulate::emulate;
+pub use crate::error::Error;
+use crate::error::PathContext;
+use crate::link::Link;
+use crate::pool::Pool;
+use crate::spool::Spool;
+pub use crate::supervisor::supervise;
+
+/// How long [`stop_jobs`] lets jobs answer TERM.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+
+pub struct Options {
+    /// Where commands on this host find the agent.
+    pub socket: PathBuf,
+    /// `None` on a login host, which takes no jobs. Every job's user must be able to pass through the
+    /// directories above it.
+    pub spool: Option<PathBuf>,
+    pub identity: Identity,
+    /// Each controller's id and `HOST:PORT`.
+    pub members: BTreeMap<u64, String>,
+}
+
+/// Runs an agent until `shutdown`, which leaves its jobs running.
+pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
+    let Options { socket, spool, identity, members } = options;
+    let socket = path::absolute(&socket).at(&socket)?;
+    let open_files = raise_open_file_limit();
+    let node = identity.peer().host.clone();
+    let controllers = Controllers::new(identity, members)?;
+    let spool = spool.as_deref().map(Spool::open).transpose()?;
+    let listener = relay::listen(&socket)?;
+    let jobs = async {
+        let Some(spool) = spool else { return std::future::pending().await };
+        let incarnation = spool.incarnation().to_owned();
+        let (pool, held) =
+            Pool::adopt(spool, pool::Host { node, socket: socket.clone(), open_files }).await?;
+        Link::new(controllers.clone(), pool, incarnation, held).run().await;
+        Ok(())
+    };
+    tokio::select! {
+        result = relay::serve(listener, controllers.clone()) => result,
+        result = jobs => result,
+        () = shutdown => Ok(()),
+    }
+}
+
+/// Ends every supervisor and job of a spool whose agent has stopped. The next agent reports those jobs
+/// as lost with their node.
+pub fn stop_jobs(spool: &Path) -> Result<(), Error> {
+    let marks: Vec<_> = spool::slots(spool)?.iter().map(spool::Slot::mark).collect();
+    processes::ask_to_end(&marks, SHUTDOWN_GRACE);
+    if processes::kill_marked(&marks, SHUTDOWN_GRACE) { Ok(()) } else { Err(Error::Unkillable(spool.into())) }
+}
+
+/// Each waiting command, supervisor and emulated node takes a descriptor. Returns the old limits.
+fn raise_open_file_limit() -> Option<(u64, u64)> {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).ok()?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard).ok()?;
+    Some((soft, hard))
+}

@@ -1,0 +1,122 @@
+//! The local socket: takes commands' calls, names their user by the kernel's word, and passes them on.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::Duration;
+
+use berth_client::{Controllers, Credentials, RowStream, ShortPath};
+use berth_proto as pb;
+use berth_proto::cluster_server::{Cluster, ClusterServer};
+use futures_util::stream;
+use nix::unistd::{Uid, geteuid};
+use tokio::net::UnixListener;
+use tonic::transport::Server;
+use tonic::transport::server::UdsConnectInfo;
+use tonic::{Request, Response, Status};
+
+use crate::error::{Error, PathContext};
+
+/// After a failure to accept, such as for want of descriptors.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+/// Binds the socket, in place of one that a dead agent left. The socket stays when this agent stops,
+/// which tells commands that an agent will be back.
+pub fn listen(socket: &Path) -> Result<UnixListener, Error> {
+    if let Some(parent) = socket.parent().filter(|parent| !parent.exists()) {
+        fs::create_dir_all(parent).at(parent)?;
+        fs::set_permissions(parent, Permissions::from_mode(0o755)).at(parent)?;
+    }
+    let address = ShortPath::new(socket).at(socket)?;
+    match (fs::symlink_metadata(socket), UnixStream::connect(&address)) {
+        (Err(_), _) => {}
+        (Ok(found), _) if !found.file_type().is_socket() => return Err(Error::NotASocket(socket.into())),
+        (Ok(_), Ok(_)) => return Err(Error::InUse(socket.into())),
+        (Ok(_), Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused => {
+            fs::remove_file(socket).at(socket)?;
+        }
+        (Ok(_), Err(error)) => return Err(error).at(socket),
+    }
+    let listener = UnixListener::bind(&address).at(socket)?;
+    let mode = if geteuid().is_root() { 0o666 } else { 0o600 };
+    fs::set_permissions(socket, Permissions::from_mode(mode)).at(socket)?;
+    Ok(listener)
+}
+
+pub async fn serve(listener: UnixListener, controllers: Controllers) -> Result<(), Error> {
+    let connections = stream::unfold(listener, |listener| async {
+        let connection = listener.accept().await.map(|(connection, _)| connection);
+        if let Err(error) = &connection {
+            tracing::warn!("cannot accept a command's connection: {error}");
+            tokio::time::sleep(ACCEPT_PAUSE).await;
+        }
+        Some((connection, listener))
+    });
+    let service = ClusterServer::new(Relay { controllers, own_uid: geteuid() })
+        .max_decoding_message_size(pb::MAX_MESSAGE_BYTES);
+    Ok(Server::builder().serve_with_incoming(service, connections).await?)
+}
+
+struct Relay {
+    controllers: Controllers,
+    own_uid: Uid,
+}
+
+impl Relay {
+    fn caller<T>(&self, request: &Request<T>) -> Result<Credentials, Status> {
+        let peer = request.extensions().get::<UdsConnectInfo>().and_then(|info| info.peer_cred);
+        let peer = peer.ok_or_else(|| Status::unauthenticated("the kernel did not name the caller"))?;
+        if !self.own_uid.is_root() && peer.uid() != self.own_uid.as_raw() {
+            let cause = format!("this agent runs as uid {}, and serves no other user", self.own_uid);
+            return Err(Status::permission_denied(cause));
+        }
+        Ok(Credentials { uid: peer.uid(), gid: peer.gid() })
+    }
+}
+
+#[tonic::async_trait]
+impl Cluster for Relay {
+    type QueryStream = RowStream;
+
+    async fn write(&self, request: Request<pb::WriteRequest>) -> Result<Response<pb::Reply>, Status> {
+        self.controllers.write(self.caller(&request)?, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn query(&self, request: Request<pb::QueryRequest>) -> Result<Response<RowStream>, Status> {
+        self.controllers.query(self.caller(&request)?, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn wait(&self, request: Request<pb::WaitRequest>) -> Result<Response<pb::WaitReply>, Status> {
+        self.controllers.wait(self.caller(&request)?, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn status(
+        &self,
+        request: Request<pb::StatusRequest>,
+    ) -> Result<Response<pb::ClusterStatus>, Status> {
+        self.caller(&request)?;
+        Ok(Response::new(self.controllers.status().await))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn only_a_dead_agents_socket_is_replaced() {
+        let dir = tempfile::tempdir().unwrap();
+        let socket = dir.path().join("deep".repeat(40)).join("agent.sock");
+        let first = listen(&socket).unwrap();
+        assert!(matches!(listen(&socket), Err(Error::InUse(_))));
+        drop(first);
+        listen(&socket).unwrap();
+
+        let file = dir.path().join("notes");
+        fs::write(&file, "kept").unwrap();
+        assert!(matches!(listen(&file), Err(Error::NotASocket(_))));
+        assert_eq!(fs::read(&file).unwrap(), b"kept");
+    }
+}

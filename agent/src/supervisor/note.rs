@@ -1,0 +1,57 @@
+//! The line in a job's error file that says why it was stopped, in Slurm's words: people and tools
+//! search for them.
+
+use std::ffi::CString;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use berth_proto as pb;
+use berth_slurm::values::format_date;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+use super::child;
+use super::job::Reason;
+use super::starter::Start;
+
+/// How long a slow file system may put off the signals that the note announces.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// The file is opened by a process of the job's user, like every path that the user chose.
+pub fn write(start: &Arc<Start>, reason: &Reason) {
+    let Ok(path) = CString::new(start.assignment.stderr.as_slice()) else { return };
+    let (id, node) = (start.assignment.attempt.unwrap_or_default().job, &start.assignment.node);
+    let now = format_date(Timestamp::now().as_millisecond(), &TimeZone::system());
+    let line =
+        format!("slurmstepd-{node}: error: *** JOB {id} ON {node} CANCELLED AT {now}{} ***\n", cause(reason));
+    let (start, (done, finished)) = (start.clone(), mpsc::sync_channel(1));
+    let writer = move || {
+        let body = || {
+            let flags = libc::O_WRONLY | libc::O_APPEND | libc::O_NONBLOCK;
+            if let Ok(fd) = child::become_user(&start.user).and_then(|()| child::open(&path, flags)) {
+                child::say(fd, &[line.as_bytes()]);
+            }
+            0
+        };
+        // SAFETY: the body only makes system calls.
+        done.send(unsafe { child::vfork(body) }).ok();
+    };
+    if thread::Builder::new().spawn(writer).is_ok() {
+        finished.recv_timeout(PATIENCE).ok();
+    }
+}
+
+fn cause(reason: &Reason) -> &'static str {
+    let verdict = match reason {
+        Reason::TimeLimit => return " DUE TO TIME LIMIT",
+        Reason::Shutdown | Reason::Ordered(None) => return " DUE TO NODE FAILURE",
+        Reason::Ordered(Some(verdict)) => verdict,
+    };
+    match verdict.state() {
+        pb::JobState::Timeout => cause(&Reason::TimeLimit),
+        pb::JobState::NodeFail => cause(&Reason::Shutdown),
+        _ if verdict.requeue => " DUE TO JOB REQUEUE",
+        _ => "",
+    }
+}
