@@ -1,1 +1,83 @@
-//! The controller daemon: services, authorisation and the leader's loop.
+//! The controller daemon: a Raft replica, the services in front of it, and while it leads, the loop
+//! that decides.
+//!
+//! Every write goes through the leader's loop, and nothing that the loop decides is heard outside
+//! before it is committed. Every read is answered from a published state, and takes no lock.
+
+mod directory;
+mod leader;
+mod past;
+mod query;
+mod service;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use berth_client::{Identity, IdentityError, incoming};
+use berth_proto as pb;
+use berth_raft::{Replica, ReplicaOptions};
+use tokio::net::TcpListener;
+
+use crate::leader::Desk;
+use crate::service::Services;
+
+/// A replica that has not heard from a quorum for this long may have been cut off.
+const OUT_OF_TOUCH: Duration = Duration::from_secs(2);
+
+pub struct Options {
+    pub id: u64,
+    pub dir: PathBuf,
+    pub listener: TcpListener,
+    /// Each controller's id and `HOST:PORT`, this one's included.
+    pub members: BTreeMap<u64, String>,
+    pub identity: Identity,
+    /// Used only to configure a new cluster.
+    pub site: pb::Site,
+    /// Log entries between snapshots, in place of the default that follows the state's size.
+    pub snapshot_entries: Option<u64>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Identity(#[from] IdentityError),
+    #[error(transparent)]
+    Replica(#[from] berth_raft::Error),
+    #[error("the site is not valid: {0}")]
+    Site(String),
+    #[error("cannot serve: {0}")]
+    Serve(#[from] tonic::transport::Error),
+    #[error("cannot start the leader's thread: {0}")]
+    Thread(std::io::Error),
+}
+
+/// Serves until `shutdown`, and then hands over leadership.
+pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
+    let Options { id, dir, listener, members, identity, site, snapshot_entries } = options;
+    berth_state::Site::new(site.clone()).map_err(|refusal| Error::Site(refusal.detail))?;
+    let mut server = identity.server()?;
+    let replica =
+        Replica::open(ReplicaOptions { id, dir, members, identity: identity.clone(), snapshot_entries })
+            .await?;
+    let desk = Desk::default();
+    let services = Services::new(identity, replica.clone(), desk.clone());
+    let serving = server
+        .add_service(replica.service())
+        .add_service(services.cluster())
+        .add_service(services.nodes())
+        .serve_with_incoming(incoming(listener));
+    let founding = pb::Configure { site: Some(site), creator_uid: nix::unistd::geteuid().as_raw() };
+    let stopping = async {
+        shutdown.await;
+        replica.shutdown().await;
+    };
+    tracing::info!(id, "the controller is serving");
+    tokio::select! {
+        biased;
+        () = stopping => Ok(()),
+        error = replica.failed() => Err(error.into()),
+        result = serving => Ok(result?),
+        error = desk.lead_when_elected(&replica, founding) => Err(Error::Thread(error)),
+    }
+}

@@ -1,0 +1,46 @@
+//! Commands on their way to the log, with all that must wait for their commit.
+
+use berth_proto as pb;
+use prost::Message;
+
+/// Keeps a log entry quick to replicate and to apply. One large command may exceed it.
+const FULL_BYTES: usize = 1 << 20;
+const FULL_COMMANDS: usize = 1024;
+
+/// `R` carries a reply to its caller, and `S` carries orders to a node.
+pub struct Batch<R, S> {
+    pub commands: Vec<pb::Command>,
+    /// What the leader's own copy of the state answered to each command.
+    pub expected: Vec<pb::Reply>,
+    pub replies: Vec<(R, pb::Reply)>,
+    pub orders: Vec<(S, Vec<pb::Order>)>,
+    bytes: usize,
+}
+
+impl<R, S> Default for Batch<R, S> {
+    fn default() -> Self {
+        Self { commands: Vec::new(), expected: Vec::new(), replies: Vec::new(), orders: Vec::new(), bytes: 0 }
+    }
+}
+
+impl<R, S> Batch<R, S> {
+    pub fn push(&mut self, command: pb::Command, expected: pb::Reply) {
+        self.bytes += command.encoded_len();
+        self.commands.push(command);
+        self.expected.push(expected);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.commands.is_empty() && self.replies.is_empty() && self.orders.is_empty()
+    }
+
+    /// Whether it has as many inputs as it should take.
+    pub fn is_full(&self) -> bool {
+        self.bytes >= FULL_BYTES || self.commands.len() >= FULL_COMMANDS
+    }
+
+    /// Starts get room of their own, so that a flood of submissions cannot crowd them out.
+    pub fn has_room_for_starts(&self) -> bool {
+        self.commands.len() < 2 * FULL_COMMANDS
+    }
+}

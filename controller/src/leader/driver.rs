@@ -1,0 +1,163 @@
+//! Runs the leader's machine on a thread of its own, for as long as a term lasts.
+
+use std::io;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use berth_proto as pb;
+use berth_raft::{Replica, Unavailable};
+use berth_state::Applied;
+use futures_util::future::BoxFuture;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::oneshot;
+
+use super::batch::Batch;
+use super::machine::{Clock, Input, Leader};
+use crate::OUT_OF_TOUCH;
+
+/// Beyond this many, commands gather in the next batch, which is what makes commits go in groups.
+const BATCHES_IN_FLIGHT: usize = 3;
+
+/// Dropped unanswered when the term ends: the write may or may not have been applied.
+type ReplyTo = oneshot::Sender<pb::Reply>;
+type OrdersTo = UnboundedSender<Vec<pb::Order>>;
+type Proposal = (BoxFuture<'static, Result<Vec<Applied>, Unavailable>>, Batch<ReplyTo, OrdersTo>);
+
+enum Message {
+    Input(Input<ReplyTo, OrdersTo>),
+    Committed,
+    End,
+}
+
+/// The way in to the leader's loop, for one term.
+#[derive(Clone)]
+pub struct Tenure {
+    pub term: u64,
+    inbox: mpsc::Sender<Message>,
+}
+
+impl Tenure {
+    /// False if the term has ended, and the input had no effect.
+    pub fn send(&self, input: Input<ReplyTo, OrdersTo>) -> bool {
+        self.inbox.send(Message::Input(input)).is_ok()
+    }
+}
+
+/// Where services find the current tenure, if this replica leads.
+#[derive(Clone, Default)]
+pub struct Desk(Arc<Mutex<Option<Tenure>>>);
+
+impl Desk {
+    pub fn tenure(&self) -> Option<Tenure> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    fn replace(&self, tenure: Option<Tenure>) {
+        let old = std::mem::replace(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner), tenure);
+        old.map(|old| old.inbox.send(Message::End));
+    }
+
+    /// Runs a loop in every term that this replica leads. Returns only on failure.
+    pub async fn lead_when_elected(&self, replica: &Replica, founding: pb::Configure) -> io::Error {
+        let (mut leadership, founding) = (replica.leadership(), Arc::new(founding));
+        loop {
+            let term = *leadership.borrow_and_update();
+            if term != self.tenure().map(|tenure| tenure.term) {
+                match term.map(|term| begin(replica, term, founding.clone())).transpose() {
+                    Ok(tenure) => self.replace(tenure),
+                    Err(error) => return error,
+                }
+            }
+            if leadership.changed().await.is_err() {
+                self.replace(None);
+                return std::future::pending().await;
+            }
+        }
+    }
+}
+
+fn begin(replica: &Replica, term: u64, founding: Arc<pb::Configure>) -> io::Result<Tenure> {
+    let (inbox, messages) = mpsc::channel();
+    let (proposals, proposed) = unbounded_channel();
+    let driver = Driver { replica: replica.clone(), term, began: Instant::now(), messages, proposals };
+    std::thread::Builder::new().name("leader".into()).spawn(move || {
+        tracing::info!(term, "leading");
+        driver.run(&founding);
+        tracing::info!(term, "no longer leading");
+    })?;
+    tokio::spawn(release(proposed, inbox.clone()));
+    Ok(Tenure { term, inbox })
+}
+
+struct Driver {
+    replica: Replica,
+    term: u64,
+    began: Instant,
+    messages: mpsc::Receiver<Message>,
+    proposals: UnboundedSender<Proposal>,
+}
+
+impl Driver {
+    fn clock(&self) -> Clock {
+        Clock {
+            cluster: self.replica.now(),
+            steady_ms: u64::try_from(self.began.elapsed().as_millis()).unwrap_or(u64::MAX),
+            has_quorum: self.replica.staleness() < OUT_OF_TOUCH,
+        }
+    }
+
+    fn run(self, founding: &pb::Configure) {
+        let mut leader = Leader::new(self.replica.published().state.clone(), founding, self.clock());
+        let (mut waiting, mut in_flight) = (std::collections::VecDeque::new(), 0);
+        loop {
+            let has_work = !waiting.is_empty();
+            let patience = match in_flight < BATCHES_IN_FLIGHT {
+                true if has_work => Duration::ZERO,
+                true => Duration::from_millis(leader.idle_ms()),
+                false => Duration::MAX,
+            };
+            let first = match self.messages.recv_timeout(patience) {
+                Ok(message) => Some(message),
+                Err(RecvTimeoutError::Timeout) => None,
+                Err(RecvTimeoutError::Disconnected) => return,
+            };
+            for message in first.into_iter().chain(self.messages.try_iter()) {
+                match message {
+                    Message::Input(input) => waiting.push_back(input),
+                    Message::Committed => in_flight -= 1,
+                    Message::End => return,
+                }
+            }
+            leader.set_clock(self.clock());
+            while let Some(input) = if leader.is_full() { None } else { waiting.pop_front() } {
+                leader.handle(input);
+            }
+            if in_flight < BATCHES_IN_FLIGHT
+                && let Some(mut batch) = leader.flush()
+            {
+                let commit = self.replica.propose(self.term, std::mem::take(&mut batch.commands));
+                in_flight += 1;
+                if self.proposals.send((Box::pin(commit), batch)).is_err() {
+                    return;
+                }
+            }
+        }
+    }
+}
+
+/// Lets each batch's replies and orders out once it is committed, in the order of the log.
+async fn release(mut proposed: UnboundedReceiver<Proposal>, inbox: mpsc::Sender<Message>) {
+    while let Some((commit, batch)) = proposed.recv().await {
+        let Ok(applied) = commit.await else { break };
+        assert!(
+            applied.iter().map(|applied| &applied.reply).eq(&batch.expected),
+            "the leader's copy of the state has diverged from the log"
+        );
+        // A node or caller that has gone will ask again.
+        batch.orders.into_iter().for_each(|(node, orders)| drop(node.send(orders)));
+        batch.replies.into_iter().for_each(|(caller, reply)| drop(caller.send(reply)));
+        inbox.send(Message::Committed).ok();
+    }
+    inbox.send(Message::End).ok();
+}

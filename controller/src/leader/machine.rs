@@ -1,0 +1,283 @@
+//! The leader's decisions for one term, as a synchronous state machine.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+
+use berth_proto::{self as pb, command::Action, node_event};
+use berth_scheduler::{Ledger, schedule};
+use berth_state::{NodeId, State, Time};
+
+use super::batch::Batch;
+use super::liveness::{Finding, Liveness};
+use super::orders::{self, Attempt};
+use super::submission::{Compactor, Submission};
+
+/// One stream from a node. Whatever arrives on a stream that a newer one has replaced is ignored.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Link {
+    pub node: NodeId,
+    pub serial: u64,
+}
+
+pub enum Write {
+    Submit(Box<Submission>),
+    Change(pb::Change),
+}
+
+pub enum Input<R, S> {
+    Write {
+        caller: pb::Caller,
+        id: pb::RequestId,
+        write: Box<Write>,
+        reply_to: R,
+    },
+    Hello {
+        link: Link,
+        hello: pb::Hello,
+        orders_to: S,
+    },
+    /// With no reports, a heartbeat.
+    Reports {
+        link: Link,
+        reports: Vec<pb::Report>,
+    },
+    Closed(Link),
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Clock {
+    pub cluster: Time,
+    /// Monotonic, from the start of the term.
+    pub steady_ms: u64,
+    pub has_quorum: bool,
+}
+
+struct Session<S> {
+    serial: u64,
+    /// Dropping this hangs up.
+    orders_to: S,
+    incarnation: String,
+    /// Attempts that the cluster has given up on. The node gets no job until they have stopped.
+    strays: BTreeSet<Attempt>,
+}
+
+pub struct Leader<R, S> {
+    /// The state at the end of the log, `batch` included.
+    state: State,
+    clock: Clock,
+    batch: Batch<R, S>,
+    /// Orders that will leave with `batch`.
+    outbox: BTreeMap<NodeId, Vec<pb::Order>>,
+    sessions: BTreeMap<NodeId, Session<S>>,
+    liveness: Liveness,
+    compactor: Compactor,
+    needs_pass: bool,
+}
+
+impl<R, S: Clone> Leader<R, S> {
+    /// `state` must be the state at the end of the log.
+    pub fn new(state: State, founding: &pb::Configure, clock: Clock) -> Self {
+        let mut leader = Self {
+            state,
+            clock,
+            batch: Batch::default(),
+            outbox: BTreeMap::new(),
+            sessions: BTreeMap::new(),
+            liveness: Liveness::default(),
+            compactor: Compactor::default(),
+            needs_pass: true,
+        };
+        if !leader.state.is_configured() {
+            leader.decide(Action::Configure(founding.clone()));
+        }
+        leader
+    }
+
+    pub fn set_clock(&mut self, clock: Clock) {
+        self.clock = clock;
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.batch.is_full()
+    }
+
+    /// How long the leader may sleep if no input comes.
+    pub fn idle_ms(&self) -> u64 {
+        let sweep = self.liveness.next_sweep_ms().saturating_sub(self.clock.steady_ms);
+        let timer = self.state.next_wake().map_or(u64::MAX, |time| time.ms_since(self.now()));
+        if self.needs_pass { 0 } else { sweep.min(timer) }
+    }
+
+    pub fn handle(&mut self, input: Input<R, S>) {
+        match input {
+            Input::Write { caller, id, write, reply_to } => {
+                let reply = self.write(caller, id, *write);
+                self.batch.replies.push((reply_to, reply));
+            }
+            Input::Hello { link, hello, orders_to } => self.greet(link, hello, orders_to),
+            Input::Reports { link, reports } if self.is_current(link) => self.hear(link.node, reports),
+            Input::Closed(link) if self.is_current(link) => self.lose(link.node),
+            Input::Reports { .. } | Input::Closed(_) => {}
+        }
+    }
+
+    /// Does what time and the inputs so far call for, and closes the batch.
+    pub fn flush(&mut self) -> Option<Batch<R, S>> {
+        if self.clock.steady_ms >= self.liveness.next_sweep_ms() {
+            self.sweep();
+        }
+        if self.has_timers_due() {
+            self.tick();
+        }
+        if self.needs_pass {
+            schedule(self);
+            self.needs_pass = !self.batch.has_room_for_starts();
+        }
+        for (node, orders) in mem::take(&mut self.outbox) {
+            self.batch
+                .orders
+                .extend(self.sessions.get(&node).map(|session| (session.orders_to.clone(), orders)));
+        }
+        if self.batch.is_empty() {
+            return None;
+        }
+        // Its commit proves that this replica still led, and that all before it is committed too.
+        if self.batch.commands.is_empty() {
+            self.tick();
+            self.needs_pass = false;
+        }
+        Some(mem::take(&mut self.batch))
+    }
+
+    fn apply(&mut self, command: pb::Command) -> pb::Reply {
+        let command = pb::Command { time_ms: self.now().0, ..command };
+        let applied = self.state.apply(&command);
+        for event in &applied.events {
+            // A node that is away gets its orders when it says hello.
+            if let Some(node) = orders::addressee(event).filter(|node| self.sessions.contains_key(node)) {
+                self.outbox.entry(node).or_default().extend(orders::for_event(&self.state, event));
+            }
+        }
+        self.needs_pass = true;
+        self.batch.push(command, applied.reply.clone());
+        applied.reply
+    }
+
+    fn decide(&mut self, action: Action) -> pb::Reply {
+        self.apply(pb::Command { action: Some(action), ..pb::Command::default() })
+    }
+
+    fn tick(&mut self) {
+        self.decide(Action::Tick(pb::Tick {}));
+    }
+
+    fn now(&self) -> Time {
+        self.clock.cluster.max(self.state.time())
+    }
+
+    fn has_timers_due(&self) -> bool {
+        self.state.next_wake().is_some_and(|time| time <= self.now())
+    }
+
+    fn write(&mut self, caller: pb::Caller, id: pb::RequestId, write: Write) -> pb::Reply {
+        let uid = caller.user.as_ref().map_or(u32::MAX, |user| user.uid);
+        if let Some(reply) = self.state.reply_to(uid, &id) {
+            return reply;
+        }
+        // Timers run before a command does, and could free the content that it is about to name.
+        while self.has_timers_due() {
+            self.tick();
+        }
+        let action = match write {
+            Write::Submit(submission) => {
+                Action::Enqueue(self.compactor.compact(self.state.contents(), uid, *submission))
+            }
+            Write::Change(change) => Action::Change(change),
+        };
+        self.apply(pb::Command { time_ms: 0, caller: Some(caller), request: Some(id), action: Some(action) })
+    }
+
+    fn is_current(&self, link: Link) -> bool {
+        self.sessions.get(&link.node).is_some_and(|session| session.serial == link.serial)
+    }
+
+    fn node_event(&mut self, node: NodeId, kind: node_event::Kind) {
+        tracing::info!(node = self.state.site().node_name(node), event = ?kind, "a node has changed");
+        self.decide(Action::NodeEvent(pb::NodeEvent { node: node.0, kind: Some(kind) }));
+    }
+
+    fn greet(&mut self, link: Link, hello: pb::Hello, orders_to: S) {
+        let Link { node, serial } = link;
+        self.sessions.remove(&node);
+        self.liveness.heard(node);
+        // The jobs of an earlier incarnation end first, so that none of them is ordered again.
+        if self.state.node(node).is_some_and(|known| *known.incarnation != hello.incarnation) {
+            self.node_event(node, node_event::Kind::Present(hello.incarnation.clone()));
+        }
+        let (orders, strays) =
+            orders::reconcile(&self.state, node, hello.attempts.iter().map(orders::key).collect());
+        self.outbox.insert(node, orders);
+        self.sessions.insert(node, Session { serial, orders_to, incarnation: hello.incarnation, strays });
+        self.welcome_back(node);
+    }
+
+    fn hear(&mut self, node: NodeId, reports: Vec<pb::Report>) {
+        self.liveness.heard(node);
+        for pb::Report { attempt, exit } in reports {
+            let Some(attempt) = attempt else { continue };
+            if self.state.attempt_on(node, attempt).is_some() {
+                self.decide(Action::Finish(pb::Finish { node: node.0, attempt: Some(attempt), exit }));
+            }
+            self.outbox.entry(node).or_default().push(orders::acknowledge(orders::key(&attempt)));
+            self.sessions.get_mut(&node).map(|session| session.strays.remove(&orders::key(&attempt)));
+        }
+        self.welcome_back(node);
+    }
+
+    fn is_responding(&self, node: NodeId) -> bool {
+        self.state.node(node).is_some_and(|node| node.responding)
+    }
+
+    fn welcome_back(&mut self, node: NodeId) {
+        let session =
+            self.sessions.get(&node).filter(|session| session.strays.is_empty() && !self.is_responding(node));
+        if let Some(incarnation) = session.map(|session| session.incarnation.clone()) {
+            self.node_event(node, node_event::Kind::Present(incarnation));
+        }
+    }
+
+    /// Hangs up, so that the node must say hello and be reconciled before it is given anything.
+    fn lose(&mut self, node: NodeId) {
+        self.sessions.remove(&node);
+        if self.is_responding(node) {
+            self.node_event(node, node_event::Kind::Silent(true));
+        }
+    }
+
+    fn sweep(&mut self) {
+        for finding in self.liveness.sweep(&self.state, self.clock.steady_ms, self.clock.has_quorum) {
+            match finding {
+                Finding::Silent(node) => self.lose(node),
+                Finding::TimedOut(node) => {
+                    self.sessions.remove(&node);
+                    self.node_event(node, node_event::Kind::TimedOut(true));
+                }
+            }
+        }
+    }
+}
+
+impl<R, S: Clone> Ledger for Leader<R, S> {
+    fn state(&self) -> &State {
+        &self.state
+    }
+
+    fn start(&mut self, start: pb::Start) -> bool {
+        let job = start.job;
+        let reply = self.decide(Action::Start(start));
+        if let Some(refusal) = reply.refusals.first() {
+            tracing::error!(job, cause = refusal.detail, "the state refused the scheduler's decision");
+        }
+        reply.refusals.is_empty() && self.batch.has_room_for_starts()
+    }
+}

@@ -1,0 +1,261 @@
+//! The leader's machine under simulated time, against model nodes and a model log.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_proto::{self as pb, JobState, order::Kind};
+use berth_state::fixture::{ALICE, EPOCH, ask, caller, site};
+use berth_state::{JobId, NodeId, Phase, State};
+
+use super::batch::Batch;
+use super::machine::{Clock, Leader};
+use super::orders::{Attempt, key};
+use super::{Input, Link, Submission, Write};
+
+#[derive(Default)]
+struct ModelNode {
+    /// The serial of its stream, while it has one.
+    link: Option<u64>,
+    boots: u32,
+    /// True once the attempt has ended.
+    held: BTreeMap<Attempt, bool>,
+}
+
+struct World {
+    leader: Leader<u64, Link>,
+    founding: pb::Configure,
+    clock: Clock,
+    in_flight: Vec<Batch<u64, Link>>,
+    committed: State,
+    nodes: Vec<ModelNode>,
+    serials: u64,
+    launched: BTreeSet<Attempt>,
+    /// The job that each request was answered with.
+    answers: BTreeMap<u64, u64>,
+}
+
+impl World {
+    fn new(nodes: u32) -> Self {
+        let founding = pb::Configure { site: Some(site(nodes, 2)), creator_uid: 0 };
+        let clock = Clock { cluster: EPOCH, steady_ms: 0, has_quorum: true };
+        let mut world = Self {
+            leader: Leader::new(State::default(), &founding, clock),
+            founding,
+            clock,
+            in_flight: Vec::new(),
+            committed: State::default(),
+            nodes: (0..nodes).map(|_| ModelNode::default()).collect(),
+            serials: 0,
+            launched: BTreeSet::new(),
+            answers: BTreeMap::new(),
+        };
+        (0..nodes).for_each(|node| world.connect(node));
+        world.settle();
+        world
+    }
+
+    fn connect(&mut self, node: u32) {
+        self.serials += 1;
+        let (link, model) =
+            (Link { node: NodeId(node), serial: self.serials }, &mut self.nodes[node as usize]);
+        model.link = Some(link.serial);
+        let attempts = model.held.keys().map(|&(job, attempt)| pb::AttemptId { job, attempt }).collect();
+        let hello = pb::Hello { incarnation: format!("boot{}", model.boots), attempts };
+        self.leader.handle(Input::Hello { link, hello, orders_to: link });
+        self.report(node);
+    }
+
+    /// Also a heartbeat.
+    fn report(&mut self, node: u32) {
+        let model = &self.nodes[node as usize];
+        let Some(serial) = model.link else { return };
+        let report =
+            |&(job, attempt)| pb::Report { attempt: Some(pb::AttemptId { job, attempt }), exit: None };
+        let reports =
+            model.held.iter().filter(|(_, ended)| **ended).map(|(attempt, _)| report(attempt)).collect();
+        self.leader.handle(Input::Reports { link: Link { node: NodeId(node), serial }, reports });
+    }
+
+    fn end_jobs(&mut self, node: u32) {
+        self.nodes[node as usize].held.values_mut().for_each(|ended| *ended = true);
+        self.report(node);
+    }
+
+    fn submit_with(&mut self, request: u64, environment: String) {
+        let submit = pb::Submit {
+            request: Some(ask().0),
+            script: "#!/bin/sh\n".into(),
+            environment: environment.into(),
+        };
+        let id = pb::RequestId { high: 0, low: request, issued_ms: self.clock.cluster.0 };
+        let write = Box::new(Write::Submit(Box::new(Submission::new(submit, Vec::new()))));
+        self.leader.handle(Input::Write { caller: caller(ALICE), id, write, reply_to: request });
+    }
+
+    fn submit(&mut self, request: u64) {
+        self.submit_with(request, String::new());
+    }
+
+    fn log(&mut self, batch: &Batch<u64, Link>) {
+        let replies: Vec<_> =
+            batch.commands.iter().map(|command| self.committed.apply(command).reply).collect();
+        assert_eq!(replies, batch.expected);
+    }
+
+    fn commit_one(&mut self) {
+        let batch = self.in_flight.remove(0);
+        self.log(&batch);
+        for (request, reply) in batch.replies {
+            assert_eq!(
+                *self.answers.entry(request).or_insert(reply.job),
+                reply.job,
+                "one request made two jobs"
+            );
+        }
+        for (link, orders) in batch.orders {
+            let model = &mut self.nodes[link.node.index()];
+            for order in orders.into_iter().filter(|_| model.link == Some(link.serial)) {
+                let attempt = key(&order.attempt.unwrap());
+                match order.kind.unwrap() {
+                    Kind::Launch(_) if !model.held.contains_key(&attempt) => {
+                        assert!(self.launched.insert(attempt), "{attempt:?} started twice");
+                        model.held.insert(attempt, false);
+                    }
+                    Kind::Stop(_) => drop(model.held.insert(attempt, true)),
+                    Kind::Acknowledge(_) => drop(model.held.remove(&attempt)),
+                    Kind::Launch(_) | Kind::TimeLimitS(_) => {}
+                }
+            }
+        }
+    }
+
+    fn settle(&mut self) {
+        self.in_flight.extend(self.leader.flush());
+        while !self.in_flight.is_empty() {
+            self.commit_one();
+        }
+    }
+
+    /// The first `survivors` batches in flight reach the log, but nobody hears of it.
+    fn fail_over(&mut self, survivors: usize) {
+        std::mem::take(&mut self.in_flight).iter().take(survivors).for_each(|batch| self.log(batch));
+        self.nodes.iter_mut().for_each(|node| node.link = None);
+        self.clock.steady_ms = 0;
+        self.leader = Leader::new(self.committed.clone(), &self.founding, self.clock);
+    }
+
+    fn jump_s(&mut self, seconds: u32) {
+        self.clock.cluster = self.clock.cluster.plus_s(seconds);
+        self.clock.steady_ms += u64::from(seconds) * 1000;
+        self.leader.set_clock(self.clock);
+    }
+
+    /// With heartbeats from the nodes that have a stream.
+    fn pass_s(&mut self, seconds: u32) {
+        for _ in 0..seconds {
+            self.jump_s(1);
+            (0..self.nodes.len() as u32).for_each(|node| self.report(node));
+            self.settle();
+        }
+    }
+
+    fn nodes_down(&self) -> usize {
+        self.committed.nodes().filter(|(_, node)| node.down.is_some()).count()
+    }
+}
+
+#[test]
+fn a_submission_and_its_start_share_one_commit_and_nothing_launches_before_it() {
+    let mut world = World::new(1);
+    world.submit(1);
+    world.in_flight.extend(world.leader.flush());
+    assert!(world.launched.is_empty() && world.answers.is_empty());
+    world.commit_one();
+    assert_eq!((world.launched.len(), world.answers[&1]), (1, 1));
+}
+
+#[test]
+fn environments_that_differ_in_one_variable_are_stored_once() {
+    let mut world = World::new(1);
+    let common: String = (0..200).map(|i| format!("MODULE_{i}={}\0", "x".repeat(100))).collect();
+    (0..100).for_each(|i| world.submit_with(i, format!("{common}SEED={i}\0")));
+    world.settle();
+    assert!(world.committed.contents().total_bytes() < common.len() as u64 + 1000);
+}
+
+#[test]
+fn a_silent_node_gets_no_job_then_goes_down_and_must_stop_its_old_attempt_before_it_is_used() {
+    let mut world = World::new(3);
+    world.submit(1);
+    world.settle();
+    world.nodes[0].link = None;
+    world.pass_s(10);
+    world.submit(2);
+    world.pass_s(280);
+    assert_eq!(world.committed.job(JobId(2)).unwrap().batch_host(), Some(NodeId(1)));
+    assert_eq!((world.nodes_down(), world.committed.job(JobId(1)).unwrap().attempt), (0, 0));
+    world.pass_s(15);
+    assert_eq!((world.nodes_down(), world.committed.job(JobId(1)).unwrap().attempt), (1, 1));
+
+    world.connect(0);
+    world.settle();
+    assert!(!world.committed.node(NodeId(0)).unwrap().takes_jobs());
+    world.pass_s(1);
+    assert!(world.committed.node(NodeId(0)).unwrap().takes_jobs());
+    assert_eq!(world.committed.job(JobId(1)).unwrap().state, JobState::Running);
+}
+
+#[test]
+fn a_leader_blames_no_node_for_its_own_trouble() {
+    let mut stalled = World::new(1);
+    stalled.nodes[0].link = None;
+    stalled.jump_s(1000);
+    stalled.pass_s(3);
+    assert_eq!(stalled.nodes_down(), 0);
+
+    let mut without_quorum = World::new(1);
+    (without_quorum.nodes[0].link, without_quorum.clock.has_quorum) = (None, false);
+    without_quorum.pass_s(400);
+    assert_eq!(without_quorum.nodes_down(), 0);
+
+    let mut cut_off = World::new(5);
+    cut_off.nodes[..3].iter_mut().for_each(|node| node.link = None);
+    cut_off.pass_s(400);
+    assert_eq!(cut_off.nodes_down(), 0);
+    (0..2).for_each(|node| cut_off.connect(node));
+    cut_off.pass_s(290);
+    assert_eq!(cut_off.nodes_down(), 0);
+    cut_off.pass_s(10);
+    assert_eq!(cut_off.nodes_down(), 1);
+}
+
+#[test]
+fn every_request_makes_one_job_and_no_attempt_starts_twice_whatever_fails() {
+    for seed in 0..60 {
+        let (mut rng, mut world) = (fastrand::Rng::with_seed(seed), World::new(3));
+        for _ in 0..300 {
+            let node = rng.u32(0..3);
+            match rng.u8(0..20) {
+                0..4 => world.submit(rng.u64(0..30)),
+                4..7 => world.end_jobs(node),
+                7..11 => world.in_flight.extend(world.leader.flush()),
+                11..15 if !world.in_flight.is_empty() => world.commit_one(),
+                15..18 => world.connect(node),
+                18 => world.fail_over(rng.usize(0..3)),
+                19 if rng.bool() => {
+                    let model = &mut world.nodes[node as usize];
+                    *model = ModelNode { boots: model.boots + 1, ..ModelNode::default() };
+                }
+                _ => {}
+            }
+        }
+        (0..30).for_each(|request| world.submit(request));
+        (0..3).for_each(|node| world.connect(node));
+        for _ in 0..10 {
+            world.settle();
+            (0..3).for_each(|node| world.end_jobs(node));
+        }
+        assert_eq!(world.committed.jobs().len(), 30, "seed {seed}");
+        assert!(world.committed.jobs().all(|job| job.phase() == Phase::Ended), "seed {seed}");
+        assert!(world.nodes.iter().all(|node| node.held.is_empty()), "seed {seed}");
+    }
+}

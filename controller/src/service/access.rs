@@ -1,0 +1,60 @@
+//! Who is calling: a daemon by its certificate, and through it a user. What they may then do depends on
+//! the state, which decides that itself.
+
+use berth_client::{Credentials, Role};
+use berth_state::{NodeId, State};
+use tonic::{Request, Status};
+
+use super::Services;
+
+/// A user, and the compute node through which they speak, if any.
+#[derive(Clone)]
+pub struct Speaker {
+    pub user: Credentials,
+    node: Option<String>,
+}
+
+pub fn node_named(state: &State, name: &str) -> Result<NodeId, Status> {
+    match state.site().node_id(name) {
+        Some(node) => Ok(node),
+        None if state.is_configured() => {
+            Err(Status::permission_denied(format!("the site has no node {name}")))
+        }
+        None => Err(Status::unavailable("the cluster is still being set up")),
+    }
+}
+
+impl Speaker {
+    pub fn node(&self, state: &State) -> Result<Option<NodeId>, Status> {
+        self.node.as_deref().map(|name| node_named(state, name)).transpose()
+    }
+
+    pub fn check_may_read(&self, state: &State) -> Result<(), Status> {
+        if !state.is_configured() {
+            return Err(Status::unavailable("the cluster is still being set up"));
+        }
+        let Some(node) = self.node(state)? else { return Ok(()) };
+        state.check_speaker(node, self.user.uid).map_err(|refusal| Status::permission_denied(refusal.detail))
+    }
+}
+
+impl Services {
+    pub(super) fn speaker<T>(&self, request: &Request<T>) -> Result<Speaker, Status> {
+        let peer = self.identity.peer_of(request)?;
+        let user =
+            Credentials::of(request).ok_or_else(|| Status::unauthenticated("the request names no user"))?;
+        match peer.role {
+            Role::Login => Ok(Speaker { user, node: None }),
+            Role::Compute => Ok(Speaker { user, node: Some(peer.host) }),
+            Role::Controller => Err(Status::permission_denied("a controller does not speak for users")),
+        }
+    }
+
+    /// The name of the compute node that is calling.
+    pub(super) fn compute_node<T>(&self, request: &Request<T>) -> Result<String, Status> {
+        let peer = self.identity.peer_of(request)?;
+        (peer.role == Role::Compute)
+            .then_some(peer.host)
+            .ok_or_else(|| Status::permission_denied("only a compute node runs jobs"))
+    }
+}

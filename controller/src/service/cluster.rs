@@ -1,0 +1,118 @@
+//! The calls that users' commands make.
+
+use std::sync::Arc;
+
+use berth_client::{not_leader, stamp_time};
+use berth_proto::cluster_server::Cluster;
+use berth_proto::{self as pb, Cause, Refusal, write_request};
+use berth_state::{JobId, MAX_CONTENT_BYTES};
+use berth_storage::Published;
+use prost::Message;
+use tokio::sync::oneshot;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status};
+
+use super::access::Speaker;
+use super::{Services, blocking};
+use crate::leader::{Input, Submission, Write};
+use crate::past;
+
+/// Keeps what would be refused anyway out of the log.
+const MAX_WRITE_BYTES: usize = 2 * MAX_CONTENT_BYTES + (2 << 20);
+
+#[tonic::async_trait]
+impl Cluster for Services {
+    async fn write(&self, request: Request<pb::WriteRequest>) -> Result<Response<pb::Reply>, Status> {
+        let speaker = self.speaker(&request)?;
+        let reply = self.commit(speaker, request.into_inner()).await?;
+        Ok(self.with_time(reply))
+    }
+
+    type QueryStream = ReceiverStream<Result<pb::Rows, Status>>;
+
+    async fn query(&self, request: Request<pb::QueryRequest>) -> Result<Response<Self::QueryStream>, Status> {
+        let (speaker, query) = (self.speaker(&request)?, request.into_inner());
+        let stale_ms =
+            query.stale.then(|| u64::try_from(self.replica.staleness().as_millis()).unwrap_or(u64::MAX));
+        let at = if query.stale { self.replica.published() } else { self.barrier().await? };
+        speaker.check_may_read(&at.state)?;
+        let rows = self.reads.stream(&self.replica, speaker.user.uid, query, at, stale_ms).await?;
+        Ok(Response::new(ReceiverStream::new(rows)))
+    }
+
+    async fn wait(&self, request: Request<pb::WaitRequest>) -> Result<Response<pb::WaitReply>, Status> {
+        let (speaker, id) = (self.speaker(&request)?, JobId(request.get_ref().job));
+        let mut changes = self.replica.changes();
+        let mut at = self.barrier().await?;
+        speaker.check_may_read(&at.state)?;
+        while at.state.knows(id) {
+            if let Some(status) = at.state.wait_status(id) {
+                return Ok(Response::new(pb::WaitReply { status }));
+            }
+            // A wait can last for days, and must not keep an old state alive.
+            drop(at);
+            changes.changed().await.map_err(|_| Status::unavailable("the controller is stopping"))?;
+            at = self.replica.published();
+        }
+        let history = self.replica.history().clone();
+        let outcome = blocking(move || past::outcomes(&history, &at, vec![id.0])).await?.remove(&id.0);
+        let outcome = outcome.ok_or_else(|| Status::not_found(format!("there is no job {id}")))?;
+        Ok(Response::new(pb::WaitReply { status: outcome.wait_status }))
+    }
+
+    async fn status(
+        &self,
+        request: Request<pb::StatusRequest>,
+    ) -> Result<Response<pb::ClusterStatus>, Status> {
+        self.identity.peer_of(&request)?;
+        let own = pb::ControllerStatus { reads_served: self.reads.served(), ..self.replica.status() };
+        Ok(self.with_time(pb::ClusterStatus { leader: self.replica.leader(), controllers: vec![own] }))
+    }
+}
+
+impl Services {
+    fn with_time<T>(&self, message: T) -> Response<T> {
+        let mut response = Response::new(message);
+        stamp_time(response.metadata_mut(), self.replica.now().max(self.replica.published().state.time()).0);
+        response
+    }
+
+    async fn barrier(&self) -> Result<Arc<Published>, Status> {
+        self.replica.barrier().await.map_err(|cause| Status::unavailable(cause.to_string()))
+    }
+
+    async fn commit(&self, speaker: Speaker, request: pb::WriteRequest) -> Result<pb::Reply, Status> {
+        let tenure = self.tenure()?;
+        if request.encoded_len() > MAX_WRITE_BYTES {
+            let detail = format!("a request may take {MAX_WRITE_BYTES} bytes at most");
+            return Ok(Refusal::new(Cause::InvalidRequest, detail).into());
+        }
+        let (Some(id), Some(kind)) = (request.id, request.kind) else {
+            return Err(Status::invalid_argument("the request lacks an id, or is of an unknown kind"));
+        };
+        let user = self.directory.user(speaker.user).await?;
+        let at = self.replica.published();
+        let via_node = speaker.node(&at.state)?.map(|node| node.0);
+        let write = match kind {
+            write_request::Kind::Change(change) => Write::Change(change),
+            write_request::Kind::Submit(submit) => {
+                let past_jobs =
+                    match submit.request.as_ref().and_then(|request| request.dependencies.as_ref()) {
+                        Some(dependencies) => {
+                            past::for_dependencies(self.replica.history(), at, dependencies).await?
+                        }
+                        None => Vec::new(),
+                    };
+                Write::Submit(Box::new(Submission::new(submit, past_jobs)))
+            }
+        };
+        let (reply_to, reply) = oneshot::channel();
+        let caller = pb::Caller { user: Some(pb::User::clone(&user)), via_node };
+        if !tenure.send(Input::Write { caller, id, write: Box::new(write), reply_to }) {
+            return Err(not_leader(self.replica.leader()));
+        }
+        reply
+            .await
+            .map_err(|_| Status::unavailable("the leader was deposed before the request was committed"))
+    }
+}

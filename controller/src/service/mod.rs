@@ -1,0 +1,65 @@
+//! The gRPC services for agents. Every call starts by learning who is calling, in `access`.
+
+mod access;
+mod cluster;
+mod nodes;
+mod reads;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use berth_client::{Identity, not_leader};
+use berth_proto::MAX_MESSAGE_BYTES;
+use berth_proto::cluster_server::ClusterServer;
+use berth_proto::nodes_server::NodesServer;
+use berth_raft::Replica;
+use tonic::Status;
+
+use crate::OUT_OF_TOUCH;
+use crate::directory::Directory;
+use crate::leader::{Desk, Tenure};
+
+#[derive(Clone)]
+pub struct Services {
+    identity: Identity,
+    replica: Replica,
+    desk: Desk,
+    directory: Directory,
+    reads: Arc<reads::Reads>,
+    streams_opened: Arc<AtomicU64>,
+}
+
+impl Services {
+    pub fn new(identity: Identity, replica: Replica, desk: Desk) -> Self {
+        Self {
+            identity,
+            replica,
+            desk,
+            directory: Directory::default(),
+            reads: Arc::default(),
+            streams_opened: Arc::default(),
+        }
+    }
+
+    pub fn cluster(&self) -> ClusterServer<Self> {
+        ClusterServer::new(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub fn nodes(&self) -> NodesServer<Self> {
+        NodesServer::new(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    /// A leader that has lost its quorum takes nothing on, so that its callers look elsewhere and know
+    /// that their requests had no effect.
+    fn tenure(&self) -> Result<Tenure, Status> {
+        let tenure = self.desk.tenure().ok_or_else(|| not_leader(self.replica.leader()))?;
+        if self.replica.staleness() < OUT_OF_TOUCH { Ok(tenure) } else { Err(not_leader(None)) }
+    }
+}
+
+/// Runs work that reads the disk or takes long off the threads that serve Raft.
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Status> + Send + 'static,
+) -> Result<T, Status> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Status::unavailable(error.to_string()))?
+}

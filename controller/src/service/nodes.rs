@@ -1,0 +1,116 @@
+//! The leader's end of each node's stream.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use berth_client::not_leader;
+use berth_proto as pb;
+use berth_proto::nodes_server::Nodes;
+use prost::Message;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::Services;
+use super::access::node_named;
+use crate::leader::{Input, Link, Tenure, heartbeat_ms};
+
+const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_INCARNATION_BYTES: usize = 256;
+/// A message of orders ends once it is this large.
+const MESSAGE_BYTES: usize = 1 << 20;
+
+#[tonic::async_trait]
+impl Nodes for Services {
+    type AttendStream = ReceiverStream<Result<pb::Orders, Status>>;
+
+    async fn attend(
+        &self,
+        request: Request<Streaming<pb::NodeMessage>>,
+    ) -> Result<Response<Self::AttendStream>, Status> {
+        let name = self.compute_node(&request)?;
+        let tenure = self.tenure()?;
+        let (node, heartbeat_ms) = {
+            let state = &self.replica.published().state;
+            (node_named(state, &name)?, heartbeat_ms(state))
+        };
+        let mut inbound = request.into_inner();
+        let first = timeout(HELLO_TIMEOUT, inbound.message()).await.unwrap_or(Ok(None))?;
+        let hello = first.and_then(|message| message.hello);
+        let hello = hello.filter(|hello| (1..=MAX_INCARNATION_BYTES).contains(&hello.incarnation.len()));
+        let hello = hello.ok_or_else(|| Status::invalid_argument("a node's stream begins with its hello"))?;
+
+        let link = Link { node, serial: self.streams_opened.fetch_add(1, Ordering::Relaxed) };
+        let heading = pb::Orders {
+            term: tenure.term,
+            incarnation: hello.incarnation.clone(),
+            heartbeat_ms,
+            orders: Vec::new(),
+        };
+        let (orders_to, orders) = mpsc::unbounded_channel();
+        if !tenure.send(Input::Hello { link, hello, orders_to }) {
+            return Err(not_leader(self.replica.leader()));
+        }
+        let (outbound, stream) = mpsc::channel(2);
+        let session = Session { services: self.clone(), tenure, link, heading, outbound };
+        tokio::spawn(async move {
+            session.relay(inbound, orders).await;
+            session.tenure.send(Input::Closed(link));
+        });
+        Ok(Response::new(ReceiverStream::new(stream)))
+    }
+}
+
+struct Session {
+    services: Services,
+    tenure: Tenure,
+    link: Link,
+    /// What every message to the node carries. Alone, it answers a heartbeat.
+    heading: pb::Orders,
+    outbound: mpsc::Sender<Result<pb::Orders, Status>>,
+}
+
+impl Session {
+    /// Returns when either side hangs up.
+    async fn relay(
+        &self,
+        inbound: Streaming<pb::NodeMessage>,
+        orders: mpsc::UnboundedReceiver<Vec<pb::Order>>,
+    ) {
+        tokio::select! {
+            _ = self.listen(inbound) => {}
+            _ = self.pass_on(orders) => {}
+        }
+    }
+
+    /// Heartbeats are answered here, so that a busy leader's loop does not look like a dead one.
+    async fn listen(&self, mut inbound: Streaming<pb::NodeMessage>) -> Option<()> {
+        loop {
+            let reports = inbound.message().await.ok()??.reports;
+            if reports.is_empty() {
+                self.services.tenure().ok()?;
+                // If the queue is full, the node is about to hear from the leader anyway.
+                self.outbound.try_send(Ok(self.heading.clone())).ok();
+            }
+            self.tenure.send(Input::Reports { link: self.link, reports }).then_some(())?;
+        }
+    }
+
+    async fn pass_on(&self, mut batches: mpsc::UnboundedReceiver<Vec<pb::Order>>) -> Option<()> {
+        loop {
+            let mut orders = batches.recv().await?.into_iter().peekable();
+            loop {
+                let (mut message, mut bytes) = (self.heading.clone(), 0);
+                while let Some(order) = orders.next_if(|_| bytes < MESSAGE_BYTES) {
+                    bytes += order.encoded_len();
+                    message.orders.push(order);
+                }
+                self.outbound.send(Ok(message)).await.ok()?;
+                if orders.peek().is_none() {
+                    break;
+                }
+            }
+        }
+    }
+}
