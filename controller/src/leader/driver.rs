@@ -55,7 +55,9 @@ impl Desk {
 
     fn replace(&self, tenure: Option<Tenure>) {
         let old = std::mem::replace(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner), tenure);
-        old.map(|old| old.inbox.send(Message::End));
+        if let Some(old) = old {
+            old.inbox.send(Message::End).ok();
+        }
     }
 
     /// Runs a loop in every term that this replica leads. Returns only on failure.
