@@ -26,12 +26,14 @@ const SLURM_COMMANDS: &[(&str, Main)] = &[
 fn main() -> ExitCode {
     let mut args = env::args_os();
     let program = args.next().unwrap_or_default();
-    let name = Path::new(&program).file_name().and_then(slurm_command);
-    match name.or_else(|| slurm_command(&args.next()?)) {
+    let by_name = Path::new(&program).file_name().and_then(slurm_command);
+    let word = if by_name.is_none() { args.next().unwrap_or_default() } else { OsString::new() };
+    match by_name.or_else(|| slurm_command(&word)) {
         Some(main) => {
             end_quietly_on_closed_pipe();
             main(args.collect())
         }
+        None if word == "supervise" => berth_agent::supervise(),
         None => cluster::main(),
     }
 }

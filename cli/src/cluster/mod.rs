@@ -1,15 +1,91 @@
-//! berth's own commands.
+//! berth's own commands: the daemons, and a whole cluster on this machine.
 
+mod create;
+mod daemon;
+mod demo;
+mod down;
+mod error;
+mod interrupt;
+mod layout;
+mod pid_file;
+mod settings;
+mod start;
+mod status;
+mod up;
+
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::error::ErrorKind;
+use clap::{Parser, Subcommand};
+
+use self::layout::Layout;
+use crate::slurm;
 
 /// A batch scheduler for HPC clusters.
 #[derive(Parser)]
-#[command(name = "berth", version, arg_required_else_help = true)]
-struct Arguments {}
+#[command(name = "berth", version, after_help = slurm_commands_help())]
+enum Command {
+    /// Start a throwaway cluster, run jobs, kill the leader, and check that each job ran once
+    Demo,
+    /// Start a cluster on this machine, or whatever of it is not running
+    Up(up::Arguments),
+    /// Stop a cluster that `up` started, and its jobs; keep its state
+    Down {
+        #[arg(long, help = layout::DIR_HELP)]
+        dir: Option<PathBuf>,
+    },
+    /// Run a controller
+    Controller {
+        /// The controller's settings
+        #[arg(long, value_name = "FILE", default_value = "/etc/berth/controller.toml")]
+        config: PathBuf,
+    },
+    /// Run the agent of a compute node or login host
+    Agent {
+        /// The agent's settings
+        #[arg(long, value_name = "FILE", default_value = "/etc/berth/agent.toml")]
+        config: PathBuf,
+    },
+    /// Inspect the controllers
+    #[command(subcommand)]
+    Cluster(ClusterCommand),
+}
+
+#[derive(Subcommand)]
+enum ClusterCommand {
+    /// Show each controller's role and progress; needs no quorum
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+fn slurm_commands_help() -> String {
+    let names: Vec<_> = crate::SLURM_COMMANDS.iter().map(|&(name, _)| name).collect();
+    format!("Slurm's commands, as `berth NAME` or through a link of that name:\n  {}", names.join(", "))
+}
 
 pub fn main() -> ExitCode {
-    Arguments::parse();
-    ExitCode::SUCCESS
+    let result = match Command::try_parse() {
+        Ok(Command::Demo) => demo::run(),
+        Ok(Command::Up(arguments)) => up::run(arguments),
+        Ok(Command::Down { dir }) => Layout::new(dir).and_then(|layout| down::run(&layout)),
+        Ok(Command::Controller { config }) => daemon::controller(&config),
+        Ok(Command::Agent { config }) => daemon::agent(&config),
+        Ok(Command::Cluster(ClusterCommand::Status { json })) => status::run(json),
+        Err(error) => return misuse(&error),
+    };
+    slurm::finish("berth", result.map(|()| ExitCode::SUCCESS).map_err(slurm::Error::new))
+}
+
+/// Prints help if that was asked for, and else clap's first paragraph as one line.
+fn misuse(error: &clap::Error) -> ExitCode {
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        error.exit();
+    }
+    let text = error.render().to_string();
+    let cause: Vec<_> = text.lines().take_while(|line| !line.is_empty()).map(str::trim).collect();
+    slurm::Error::new(cause.join(" ").trim_start_matches("error: ")).with_code(2).report("berth")
 }

@@ -1,0 +1,135 @@
+//! `berth controller` and `berth agent`: settings, logs and signals around each daemon's own crate.
+
+use std::num::NonZeroU64;
+use std::path::{Path, PathBuf};
+use std::{env, io};
+
+use berth_client::{Authority, DEFAULT_SOCKET, Identity, Peer, Role};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::net::TcpListener;
+use tokio::runtime::{Builder, Runtime};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use super::error::{At, Error, Result};
+use super::pid_file::PidFile;
+use super::settings::{self, AgentSettings, ControllerSettings};
+
+pub fn controller(file: &Path) -> Result<()> {
+    let settings: ControllerSettings = settings::read(file)?;
+    let base = directory_of(file)?;
+    let identity = Identity::load(&base.join(&settings.identity))?;
+    if identity.peer().role != Role::Controller {
+        return Err(Error::unusable(file, "`identity` is not a controller's"));
+    }
+    let site = settings::read_site(&base.join(&settings.site))?;
+    let address = settings.listen_address(file)?.clone();
+    allow_many_connections();
+    let _pid_file = claim(&base, settings.pid_file)?;
+    serve(Runtime::new()?, async move {
+        let stop = stop_signal()?;
+        let listener = TcpListener::bind(&address).await.map_err(|cause| Error::Listen { address, cause })?;
+        let options = berth_controller::Options {
+            id: settings.id,
+            dir: base.join(settings.state),
+            listener,
+            members: settings.controllers,
+            identity,
+            site,
+            snapshot_entries: settings.snapshot_entries.map(NonZeroU64::get),
+        };
+        Ok(berth_controller::run(options, stop).await?)
+    })
+}
+
+pub fn agent(file: &Path) -> Result<()> {
+    let settings: AgentSettings = settings::read(file)?;
+    if settings.controllers.is_empty() {
+        return Err(Error::unusable(file, "[controllers] is empty"));
+    }
+    let base = directory_of(file)?;
+    if let Some(site) = &settings.emulate {
+        if settings.socket.is_some() || settings.spool.is_some() {
+            return Err(Error::unusable(file, "`emulate` takes neither `socket` nor `spool`"));
+        }
+        return emulator(&base, &base.join(site), settings);
+    }
+    let identity = Identity::load(&base.join(&settings.identity))?;
+    match (identity.peer().role, &settings.spool) {
+        (Role::Compute, Some(_)) | (Role::Login, None) => {}
+        (Role::Compute, None) => return Err(Error::unusable(file, "a compute node needs `spool`")),
+        (Role::Login, Some(_)) => return Err(Error::unusable(file, "a login host has no `spool`")),
+        (Role::Controller, _) => return Err(Error::unusable(file, "`identity` is a controller's")),
+    }
+    let _pid_file = claim(&base, settings.pid_file)?;
+    let options = berth_agent::Options {
+        socket: base.join(settings.socket.unwrap_or_else(|| DEFAULT_SOCKET.into())),
+        spool: settings.spool.map(|spool| base.join(spool)),
+        identity,
+        members: settings.controllers,
+    };
+    // One thread: an agent only passes messages on, and the node's CPUs are for its jobs.
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    serve(runtime, async move { Ok(berth_agent::run(options, stop_signal()?).await?) })
+}
+
+fn emulator(base: &Path, site: &Path, settings: AgentSettings) -> Result<()> {
+    let authority = Authority::load(&base.join(&settings.identity))?;
+    let nodes = settings::read_site(site)?.nodes.into_iter();
+    let _pid_file = claim(base, settings.pid_file)?;
+    let identities = nodes.map(|node| authority.issue(&Peer { role: Role::Compute, host: node.name }));
+    let identities = identities.collect::<Result<_, _>>()?;
+    serve(Runtime::new()?, async move {
+        Ok(berth_agent::emulate(identities, settings.controllers, stop_signal()?).await?)
+    })
+}
+
+fn directory_of(file: &Path) -> Result<PathBuf> {
+    let mut path = std::path::absolute(file).at(file)?;
+    path.pop();
+    Ok(path)
+}
+
+fn claim(base: &Path, pid_file: Option<PathBuf>) -> Result<Option<PidFile>> {
+    pid_file.map(|path| PidFile::claim(&base.join(path))).transpose()
+}
+
+fn serve(runtime: Runtime, daemon: impl Future<Output = Result<()>>) -> Result<()> {
+    start_logs()?;
+    let result = runtime.block_on(daemon);
+    // A thread that is stuck in the user directory must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+fn start_logs() -> Result<()> {
+    let level = match env::var("BERTH_LOG") {
+        Ok(name) if !name.is_empty() => name.parse().map_err(|_| Error::LogLevel(name))?,
+        _ => LevelFilter::INFO,
+    };
+    // Libraries log an error for every heartbeat to a peer that is down.
+    let libraries = if level >= LevelFilter::DEBUG { LevelFilter::INFO } else { LevelFilter::OFF };
+    let filter = Targets::new().with_target("berth", level).with_default(libraries);
+    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+    tracing_subscriber::registry().with(filter).with(lines).init();
+    Ok(())
+}
+
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => tracing::info!("stopping on SIGTERM"),
+            _ = interrupt.recv() => tracing::info!("stopping on SIGINT"),
+        }
+    })
+}
+
+/// Each node holds a connection, and the usual soft limit is 1,024 files.
+fn allow_many_connections() {
+    getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most))
+        .ok();
+}

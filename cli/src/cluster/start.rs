@@ -1,0 +1,150 @@
+//! Starts the daemons of a cluster that are not running, and waits until jobs can run.
+
+use std::fs::{self, OpenOptions};
+use std::io;
+use std::net::TcpListener;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use berth_client::Local;
+use berth_proto as pb;
+use nix::libc;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, setsid};
+
+use super::error::{At, Error, Result};
+use super::layout::{Daemon, Layout, Plan, SETTINGS, SOCKET};
+use super::settings::{self, ControllerSettings};
+use super::{create, down, interrupt, pid_file};
+
+/// How long one thing may be waited for without any progress.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// On failure, stops what it started.
+pub fn start(layout: &Layout, plan: &Plan) -> Result<Vec<Child>> {
+    let daemons = plan.daemons();
+    for daemon in &daemons {
+        check_port(layout, daemon)?;
+    }
+    create::install_commands(layout)?;
+    let mut startup = Startup { layout, daemons, started: Vec::new() };
+    let result = startup.run();
+    let (started, mut children): (Vec<_>, Vec<_>) = startup.started.into_iter().unzip();
+    if result.is_err() {
+        // By pid first, for those that do not hold their lock yet.
+        for child in &mut children {
+            if matches!(child.try_wait(), Ok(None)) {
+                kill(Pid::from_raw(child.id() as i32), Signal::SIGTERM).ok();
+            }
+        }
+        down::stop(layout, &started).ok();
+    }
+    result.map(|()| children)
+}
+
+fn check_port(layout: &Layout, daemon: &Daemon) -> Result<()> {
+    if matches!(daemon, Daemon::Controller(_)) && pid_file::holder(&layout.pid_file(daemon))?.is_none() {
+        let file = layout.home(daemon).join(SETTINGS);
+        let address = settings::read::<ControllerSettings>(&file)?.listen_address(&file)?.clone();
+        // A controller that has just been killed lets go of its lock before its port.
+        let second_try = |_| interrupt::pause(500).map(|()| TcpListener::bind(&address));
+        let bound = TcpListener::bind(&address).map(Ok).or_else(second_try)?;
+        bound.map_err(|cause| Error::Listen { address, cause })?;
+    }
+    Ok(())
+}
+
+struct Startup<'a> {
+    layout: &'a Layout,
+    daemons: Vec<Daemon>,
+    started: Vec<(Daemon, Child)>,
+}
+
+impl Startup<'_> {
+    fn run(&mut self) -> Result<()> {
+        let mut waiting = (String::new(), Instant::now());
+        self.start_missing()?;
+        loop {
+            let obstacle = self.obstacle().err();
+            // Again, since a daemon that was killed a moment ago may have looked alive until now.
+            if !self.start_missing()? {
+                match obstacle {
+                    None => return Ok(()),
+                    Some(cause) if cause != waiting.0 => waiting = (cause, Instant::now()),
+                    Some(cause) if waiting.1.elapsed() > PATIENCE => return Err(Error::NotReady(cause)),
+                    Some(_) => {}
+                }
+            }
+            interrupt::pause(20)?;
+        }
+    }
+
+    /// Returns whether it started any. Fails if one that it started earlier has exited.
+    fn start_missing(&mut self) -> Result<bool> {
+        let before = self.started.len();
+        for daemon in &self.daemons {
+            if let Some((_, child)) = self.started.iter_mut().find(|(started, _)| started == daemon) {
+                if let Some(exit) = child.try_wait()? {
+                    let log = fs::read(self.layout.log(daemon)).unwrap_or_default();
+                    let log = String::from_utf8_lossy(&log);
+                    let said = log.lines().last().and_then(|line| line.strip_prefix("berth: error: "));
+                    let cause = said.map_or_else(|| exit.to_string(), str::to_owned);
+                    return Err(Error::DidNotStart { daemon: daemon.to_string(), cause });
+                }
+            } else if pid_file::holder(&self.layout.pid_file(daemon))?.is_none() {
+                self.started.push((daemon.clone(), spawn(self.layout, daemon)?));
+            }
+        }
+        Ok(self.started.len() > before)
+    }
+
+    /// Names the first thing that is not ready.
+    fn obstacle(&self) -> Result<(), String> {
+        let ask = |daemon: &Daemon| {
+            let local = Local::at(self.layout.home(daemon).join(SOCKET), Duration::ZERO)?;
+            Ok((local.status()?, local))
+        };
+        let describe = |error: berth_client::Error| error.to_string();
+        let (status, _login) = ask(&Daemon::Login).map_err(describe)?;
+        let in_service =
+            |own: &&pb::ControllerStatus| matches!(own.role(), pb::Role::Leader | pb::Role::Follower);
+        if let Some(late) = status.controllers.iter().find(|own| !in_service(own)) {
+            return Err(format!("controller {} is not in service", late.id));
+        }
+        status.leader.ok_or("the controllers have no leader")?;
+        for daemon in &self.daemons {
+            if matches!(daemon, Daemon::Agent(_)) {
+                ask(daemon).map_err(describe)?;
+            }
+            let holder =
+                pid_file::holder(&self.layout.pid_file(daemon)).map_err(|error| error.to_string())?;
+            holder.ok_or_else(|| format!("{daemon} is not running"))?;
+        }
+        Ok(())
+    }
+}
+
+fn spawn(layout: &Layout, daemon: &Daemon) -> Result<Child> {
+    let (program, log_path) = (layout.command("berth"), layout.log(daemon));
+    let log = OpenOptions::new().append(true).create(true).open(&log_path).at(&log_path)?;
+    let mut command = Command::new(&program);
+    command
+        .arg(if matches!(daemon, Daemon::Controller(_)) { "controller" } else { "agent" })
+        .arg("--config")
+        .arg(layout.home(daemon).join(SETTINGS))
+        .current_dir("/")
+        .stdin(Stdio::null())
+        .stdout(log.try_clone()?)
+        .stderr(log);
+    // SAFETY: `detach` makes only system calls that are safe between fork and exec.
+    unsafe { command.pre_exec(detach) }.spawn().at(&program)
+}
+
+/// Leaves the caller's terminal, and the pipes and locks that it left open.
+fn detach() -> io::Result<()> {
+    setsid()?;
+    // SAFETY: this only marks descriptors close-on-exec. Before Linux 5.11 it fails, harmlessly.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+    Ok(())
+}

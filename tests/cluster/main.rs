@@ -1,0 +1,4 @@
+//! Black-box tests: real daemons, real jobs, and the commands that users type.
+
+#[path = "../harness/mod.rs"]
+mod harness;
