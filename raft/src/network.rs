@@ -1,12 +1,14 @@
 //! openraft's calls to its peers, over gRPC.
 
 use std::fs::File;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use berth_proto as pb;
 use berth_storage::Storage;
 use berth_storage::types::{Snapshot, Types, Vote};
-use futures_util::{FutureExt, Stream, StreamExt, future};
+use futures_util::{FutureExt, Stream, StreamExt, future, stream};
 use openraft::base::{BoxFuture, BoxStream};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{
@@ -17,13 +19,16 @@ use openraft::raft::{
     VoteRequest, VoteResponse,
 };
 use openraft::{BasicNode, RaftNetworkFactory};
-use tonic::Status;
+use tonic::{Status, Streaming};
 
 use crate::peers::{Link, Peers, call};
 use crate::{transfer, wire};
 
 /// Constant and short: a replica that is back must catch up before the next one fails.
 const RETRY: Duration = Duration::from_millis(50);
+/// A stream fails when a request has waited this long. While it waits on a follower whose disk has
+/// hung, the leader cannot purge its log.
+const STALL: Duration = Duration::from_secs(60);
 
 type RpcResult<T> = Result<T, RPCError<Types>>;
 type Replies<'a> = BoxStream<'a, RpcResult<AppendResult<Types>>>;
@@ -56,6 +61,20 @@ fn unreachable(status: Status) -> RPCError<Types> {
     Unreachable::new(&status).into()
 }
 
+async fn next_reply(
+    replies: &mut Streaming<pb::AppendReply>,
+    unanswered: &AtomicU64,
+) -> Option<Result<pb::AppendReply, Status>> {
+    loop {
+        let expected = unanswered.load(Relaxed) > 0;
+        match tokio::time::timeout(STALL, replies.next()).await {
+            Ok(reply) => return reply.inspect(|_| _ = unanswered.fetch_sub(1, Relaxed)),
+            Err(_) if expected => return Some(Err(Status::deadline_exceeded("the follower has stalled"))),
+            Err(_) => {}
+        }
+    }
+}
+
 impl Route {
     fn link(&self) -> RpcResult<Link> {
         self.link.clone().map_err(unreachable)
@@ -77,8 +96,15 @@ impl Route {
         &self,
         requests: impl Stream<Item = pb::AppendRequest> + Send + 'static,
     ) -> RpcResult<Replies<'s>> {
+        let unanswered = Arc::new(AtomicU64::new(0));
+        let counter = unanswered.clone();
+        let requests = requests.inspect(move |_| _ = counter.fetch_add(1, Relaxed));
         let replies = self.link()?.bulk.append(requests).await.map_err(unreachable)?.into_inner();
-        Ok(replies.map(|reply| reply.and_then(wire::decode_append_reply).map_err(unreachable)).boxed())
+        let replies = stream::unfold((replies, unanswered), |(mut replies, unanswered)| async move {
+            let reply = next_reply(&mut replies, &unanswered).await?;
+            Some((reply.and_then(wire::decode_append_reply).map_err(unreachable), (replies, unanswered)))
+        });
+        Ok(replies.fuse().boxed())
     }
 
     async fn heartbeat(&self, request: AppendEntriesRequest<Types>) -> RpcResult<AppendResult<Types>> {

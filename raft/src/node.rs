@@ -88,7 +88,12 @@ impl Node {
         let mut server = self.raft.server_metrics();
         let mut resigned = self.resigned.subscribe();
         let mut published = self.storage.machine.publications().changes();
+        let mut known = None;
         loop {
+            if let Some(leader) = self.leader().filter(|&leader| known != Some(leader)) {
+                tracing::info!("the leader is controller {leader}");
+            }
+            known = self.leader();
             let won = self.leading_term();
             let serving = won.filter(|&term| self.published().term == term);
             self.leadership.send_if_modified(|was| std::mem::replace(was, serving) != serving);

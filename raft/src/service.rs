@@ -43,10 +43,13 @@ impl pb::raft_server::Raft for PeerService {
     type AppendStream = BoxStream<'static, Result<pb::AppendReply, Status>>;
 
     async fn append(&self, request: Request<Streaming<pb::AppendRequest>>) -> Answer<Self::AppendStream> {
+        let requests = self.admit(request)?;
+        if self.0.storage.space.is_full() {
+            return Err(Unavailable::DiskFull.into());
+        }
         // A broken request ends the stream, and the leader opens another.
-        let requests = self
-            .admit(request)?
-            .scan((), |(), request| future::ready(request.and_then(wire::decode_append).ok()));
+        let requests =
+            requests.scan((), |(), request| future::ready(request.and_then(wire::decode_append).ok()));
         let replies = self.0.raft.stream_append(requests).take_until(self.0.stopped());
         Ok(Response::new(replies.map(|reply| reply.map(wire::encode_append_reply).map_err(stopped)).boxed()))
     }

@@ -49,7 +49,7 @@ pub struct Cluster {
     /// Bound but never listening, so that a stopped replica's port refuses connections and stays ours.
     ports: BTreeMap<u64, TcpSocket>,
     authority: Authority,
-    snapshot_entries: Option<u64>,
+    pub snapshot_entries: Option<u64>,
     dir: TempDir,
 }
 

@@ -133,8 +133,12 @@ async fn a_follower_that_missed_snapshots_gets_the_same_history_and_all_survive_
             async || snapshots(&cluster).iter().zip(&before).all(|(new, old)| new != old).then_some(());
         eventually("new snapshots", renewed).await;
     }
+    // It will take no snapshot of its own, so a new one can only be the leader's.
+    cluster.snapshot_entries = None;
+    let old = fs::read(cluster.dir(absent).join("snapshot")).ok();
     cluster.start(absent).await.unwrap();
     assert_all_alike(&cluster, jobs, jobs).await;
+    assert_ne!(fs::read(cluster.dir(absent).join("snapshot")).ok(), old);
 
     finish_jobs(&cluster, 2).await;
     cluster.ids().into_iter().for_each(|id| cluster.crash(id));
