@@ -22,6 +22,8 @@ const FORMAT: &str = "berth spool 1";
 const HEADER: &str = "header";
 const NEW_HEADER: &str = "header.new";
 const SLOTS: &str = "slots";
+/// Among the slots, so that no claim can be lost without the others.
+const RESULTS: &str = "results";
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 // In a slot.
@@ -64,6 +66,10 @@ impl Spool {
 
     pub fn incarnation(&self) -> &str {
         &self.incarnation
+    }
+
+    pub fn results_path(&self) -> PathBuf {
+        self.dir.join(SLOTS).join(RESULTS)
     }
 
     pub fn slots(&self) -> Result<Vec<Slot>, Error> {

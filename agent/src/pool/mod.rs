@@ -1,12 +1,15 @@
 //! The launcher that runs real jobs, on supervisors that wait for the next one.
 //!
-//! A supervisor holds one attempt, from its launch until its result is acknowledged. So its slot in the
-//! spool needs room for one claim, which the next overwrites.
+//! A supervisor costs several times what a short job does. So they are started one at a time, and a burst
+//! of jobs goes to whichever is free first, new or not. One is free as soon as its result is in
+//! [`Results`], since its next claim overwrites the last.
 
 mod assignment;
+mod results;
 mod tether;
 
 use std::collections::{HashMap, VecDeque};
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -14,6 +17,7 @@ use berth_proto as pb;
 use berth_proto::instruction::Kind;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
+use self::results::Results;
 use self::tether::{News, Tether};
 use crate::books::Held;
 use crate::error::Error;
@@ -36,58 +40,75 @@ pub struct Host {
     pub open_files: Option<(u64, u64)>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Duty {
+    None,
+    Runs(Attempt),
+    /// Its slot has the only copy on disk of a result that is not yet acknowledged.
+    Keeps,
+}
+
 struct Supervisor {
     slot: Slot,
-    /// `None` once it is retiring or gone.
+    /// `None` once it is retiring.
     instructions: Option<UnboundedSender<Vec<u8>>>,
     /// An earlier agent started it, perhaps of another version, so it gets no further job.
     adopted: bool,
-    holds: Option<Attempt>,
-    running: bool,
+    duty: Duty,
     gone: bool,
 }
 
 pub struct Pool {
     spool: Spool,
     host: Host,
+    results: Results,
     supervisors: HashMap<Mark, Supervisor>,
     holders: HashMap<Attempt, Mark>,
     /// With the time since when, longest first.
     idle: VecDeque<(Mark, Instant)>,
+    /// The supervisor that has not said its first word yet.
+    starting: Option<Mark>,
     spare_due: Option<Instant>,
-    /// Attempts that no supervisor took.
-    failed: VecDeque<(Attempt, pb::Exit)>,
+    waiting: VecDeque<(Attempt, Box<pb::Launch>)>,
+    ended: VecDeque<(Attempt, pb::Exit)>,
     news: UnboundedReceiver<News>,
     newsroom: UnboundedSender<News>,
 }
 
 impl Pool {
-    /// Takes over the spool's supervisors, and returns the attempts that they hold.
+    /// Takes over the spool's supervisors, and returns the attempts that the node holds.
     pub async fn adopt(spool: Spool, host: Host) -> Result<(Self, Held), Error> {
         let (newsroom, news) = mpsc::unbounded_channel();
+        let results = Results::open(spool.results_path())?;
+        let mut held: Held =
+            results.kept().iter().map(|(&attempt, exit)| (attempt, Some(exit.clone()))).collect();
         let mut pool = Self {
             spool,
             host,
+            results,
             supervisors: HashMap::new(),
             holders: HashMap::new(),
             idle: VecDeque::new(),
+            starting: None,
             spare_due: Some(Instant::now()),
-            failed: VecDeque::new(),
+            waiting: VecDeque::new(),
+            ended: VecDeque::new(),
             news,
             newsroom,
         };
-        let mut held = Held::new();
         for slot in pool.spool.slots()? {
             let (tether, claim) = Tether::adopt(slot).await?;
-            let mark = pool.enlist(tether, true);
-            match claim.attempt.map(Attempt::from) {
+            let from = pool.enlist(tether, true);
+            match claim.attempt.map(Attempt::from).filter(|attempt| !held.contains_key(attempt)) {
                 Some(attempt) => {
-                    pool.entrust(mark, attempt, claim.exit.is_none());
-                    held.insert(attempt, claim.exit);
+                    held.insert(attempt, None);
+                    pool.entrust(from, attempt);
+                    pool.hear(News { from, claim, gone: false });
                 }
-                None => pool.retire(mark),
+                None => pool.retire(from),
             }
         }
+        held.extend(pool.ended.drain(..).map(|(attempt, exit)| (attempt, Some(exit))));
         Ok((pool, held))
     }
 
@@ -95,43 +116,53 @@ impl Pool {
         let (sender, receiver) = mpsc::unbounded_channel();
         let (slot, instructions) = (tether.slot.clone(), Some(sender));
         let mark = slot.mark();
-        let supervisor = Supervisor { slot, instructions, adopted, holds: None, running: false, gone: false };
-        self.supervisors.insert(mark, supervisor);
+        self.supervisors
+            .insert(mark, Supervisor { slot, instructions, adopted, duty: Duty::None, gone: false });
         tokio::spawn(tether.tend(receiver, self.newsroom.clone()));
         mark
     }
 
-    fn spawn(&mut self) -> Result<Mark, Error> {
-        Ok(self.enlist(Tether::spawn(&self.spool, &self.host)?, false))
-    }
-
-    fn entrust(&mut self, mark: Mark, attempt: Attempt, running: bool) {
-        self.holders.insert(attempt, mark);
-        if let Some(supervisor) = self.supervisors.get_mut(&mark) {
-            (supervisor.holds, supervisor.running) = (Some(attempt), running);
-        }
-    }
-
-    fn retire(&mut self, mark: Mark) {
-        if let Some(supervisor) = self.supervisors.get_mut(&mark) {
-            supervisor.instructions = None;
-        }
-    }
-
-    fn start(&mut self, attempt: Attempt, launch: pb::Launch) -> Result<(), pb::Exit> {
-        let assignment = assignment::prepare(attempt, launch, &self.host).map_err(failure)?;
-        let mark = match self.idle.pop_back() {
-            Some((mark, _)) => mark,
-            None => {
-                self.spawn().map_err(|error| failure(format_args!("cannot start a supervisor: {error}")))?
+    fn grow(&mut self) {
+        if self.starting.is_none() {
+            match Tether::spawn(&self.spool, &self.host) {
+                Ok(tether) => self.starting = Some(self.enlist(tether, false)),
+                Err(error) => self.cannot_grow(error),
             }
-        };
-        if self.idle.is_empty() {
-            self.spare_due.get_or_insert_with(|| Instant::now() + SPARE_DELAY);
         }
-        self.entrust(mark, attempt, true);
-        self.instruct(attempt, Kind::Assignment(assignment));
-        Ok(())
+    }
+
+    /// One job fails for each try, so that none waits for ever.
+    fn cannot_grow(&mut self, cause: impl Display) {
+        let exit = failure(format_args!("node {} cannot start a supervisor: {cause}", self.host.node));
+        tracing::warn!("{}", exit.failure);
+        self.ended.extend(self.waiting.pop_front().map(|(attempt, _)| (attempt, exit)));
+    }
+
+    /// Hands waiting attempts to idle supervisors.
+    fn dispatch(&mut self) {
+        while let Some(&(mark, _)) = self.idle.back()
+            && let Some((attempt, launch)) = self.waiting.pop_front()
+        {
+            match assignment::prepare(attempt, *launch, &self.host) {
+                Ok(assignment) => {
+                    self.idle.pop_back();
+                    self.entrust(mark, attempt);
+                    self.instruct(attempt, Kind::Assignment(assignment));
+                }
+                Err(unfit) => self.ended.push_back((attempt, failure(unfit))),
+            }
+            if self.idle.is_empty() {
+                self.spare_due.get_or_insert_with(|| Instant::now() + SPARE_DELAY);
+            }
+        }
+        while !self.waiting.is_empty() && self.starting.is_none() {
+            self.grow();
+        }
+    }
+
+    fn entrust(&mut self, mark: Mark, attempt: Attempt) {
+        self.holders.insert(attempt, mark);
+        self.supervisors.entry(mark).and_modify(|supervisor| supervisor.duty = Duty::Runs(attempt));
     }
 
     fn instruct(&self, attempt: Attempt, kind: Kind) {
@@ -142,12 +173,45 @@ impl Pool {
         }
     }
 
-    fn forget(&mut self, attempt: Attempt) {
-        let Some(mark) = self.holders.remove(&attempt) else { return };
+    fn hear(&mut self, News { from, claim, gone }: News) {
+        let Some(supervisor) = self.supervisors.get_mut(&from) else { return };
+        supervisor.gone = gone;
+        match supervisor.duty {
+            Duty::None if self.starting.take_if(|starting| *starting == from).is_some() => {
+                if gone {
+                    self.cannot_grow("it ended at once");
+                }
+                self.free(from);
+            }
+            Duty::None if gone => self.free(from),
+            Duty::None | Duty::Keeps => {}
+            Duty::Runs(attempt) => {
+                let result = claim.exit.filter(|_| claim.attempt == Some(attempt.into()));
+                let lost = || pb::Exit { lost: true, ..Default::default() };
+                let Some(exit) = result.or_else(|| gone.then(lost)) else { return };
+                supervisor.duty = Duty::Keeps;
+                match self.results.keep(attempt, &exit) {
+                    Ok(()) => self.release(attempt),
+                    Err(error) => tracing::warn!("{error}"),
+                }
+                self.ended.push_back((attempt, exit));
+            }
+        }
+    }
+
+    fn release(&mut self, attempt: Attempt) {
+        if let Some(mark) = self.holders.remove(&attempt) {
+            self.free(mark);
+        }
+    }
+
+    fn free(&mut self, mark: Mark) {
         let Some(supervisor) = self.supervisors.get_mut(&mark) else { return };
-        supervisor.holds = None;
+        supervisor.duty = Duty::None;
         if supervisor.gone {
-            self.discard(mark);
+            supervisor.slot.remove();
+            self.supervisors.remove(&mark);
+            self.idle.retain(|&(idle, _)| idle != mark);
         } else if supervisor.adopted {
             self.retire(mark);
         } else {
@@ -155,71 +219,63 @@ impl Pool {
         }
     }
 
-    fn discard(&mut self, mark: Mark) {
-        self.idle.retain(|&(idle, _)| idle != mark);
-        if let Some(supervisor) = self.supervisors.remove(&mark) {
-            supervisor.slot.remove();
-        }
-    }
-
-    fn hear(&mut self, News { from, claim, gone }: News) -> Option<(Attempt, pb::Exit)> {
-        let supervisor = self.supervisors.get_mut(&from)?;
-        supervisor.gone = gone;
-        let Some(attempt) = supervisor.holds else {
-            if gone {
-                self.discard(from);
-            }
-            return None;
-        };
-        let result = claim.exit.filter(|_| claim.attempt == Some(attempt.into()));
-        let lost = || pb::Exit { lost: true, ..Default::default() };
-        let exit = result.or_else(|| gone.then(lost))?;
-        std::mem::take(&mut supervisor.running).then_some((attempt, exit))
+    fn retire(&mut self, mark: Mark) {
+        self.supervisors.entry(mark).and_modify(|supervisor| supervisor.instructions = None);
     }
 
     fn retirement_due(&self) -> Option<Instant> {
         self.idle.front().filter(|_| self.idle.len() > 1).map(|&(_, since)| since + RETIREMENT)
     }
 
-    fn keep_a_spare(&mut self) {
-        self.spare_due = None;
-        if self.idle.is_empty() {
-            match self.spawn() {
-                Ok(mark) => self.idle.push_back((mark, Instant::now())),
-                Err(error) => tracing::warn!("cannot start a supervisor: {error}"),
-            }
-        }
+    fn place_in_line(&self, attempt: Attempt) -> Option<usize> {
+        self.waiting.iter().position(|&(waiting, _)| waiting == attempt)
     }
 }
 
 impl Launcher for Pool {
     fn act(&mut self, attempt: Attempt, action: Action) {
         match action {
-            Action::Start(launch) => {
-                if let Err(exit) = self.start(attempt, *launch) {
-                    tracing::warn!("job {} cannot start: {}", attempt.job, exit.failure);
-                    self.failed.push_back((attempt, exit));
+            Action::Start(launch) => self.waiting.push_back((attempt, launch)),
+            Action::Stop(stop) => {
+                match self.place_in_line(attempt).and_then(|place| self.waiting.remove(place)) {
+                    Some(_) => self.ended.push_back((attempt, pb::Exit::default())),
+                    None => self.instruct(attempt, Kind::Stop(stop)),
                 }
             }
-            Action::Stop(stop) => self.instruct(attempt, Kind::Stop(stop)),
-            Action::SetTimeLimit(limit) => self.instruct(attempt, Kind::TimeLimitS(limit)),
-            Action::Forget => self.forget(attempt),
+            Action::SetTimeLimit(limit) => {
+                let launch = self.place_in_line(attempt).and_then(|place| self.waiting.get_mut(place));
+                match launch.and_then(|(_, launch)| launch.job.as_mut()?.spec.as_mut()) {
+                    Some(spec) => spec.time_limit_s = limit,
+                    None => self.instruct(attempt, Kind::TimeLimitS(limit)),
+                }
+            }
+            Action::Forget => {
+                self.release(attempt);
+                if let Err(error) = self.results.forget(attempt) {
+                    tracing::warn!("{error}");
+                }
+            }
         }
+        self.dispatch();
     }
 
     async fn ended(&mut self) -> (Attempt, pb::Exit) {
         loop {
-            if let Some(ended) = self.failed.pop_front() {
+            if let Some(ended) = self.ended.pop_front() {
                 return ended;
             }
             let retirement_due = self.retirement_due();
             tokio::select! {
                 Some(news) = self.news.recv() => {
-                    if let Some(ended) = self.hear(news) {
-                        return ended;
+                    self.hear(news);
+                    self.dispatch();
+                }
+                () = until(self.spare_due) => {
+                    self.spare_due = None;
+                    if self.idle.is_empty() {
+                        self.grow();
                     }
                 }
-                () = until(self.spare_due) => self.keep_a_spare(),
                 () = until(retirement_due) => {
                     if let Some((mark, _)) = self.idle.pop_front() {
                         self.retire(mark);

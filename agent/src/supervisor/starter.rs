@@ -118,7 +118,8 @@ fn launch(work: Work, file: &mut ScriptFile) -> Result<(), String> {
         login::complete(&mut environment, &start.user);
     }
     script::spawn(&start, &file.path, &environment)
-        .map_err(|error| format!("cannot start the script: {error}"))
+        .map_err(|error| format!("cannot start the script: {error}"))?;
+    if start.is_script(NOT_YET) { Err("the script's process was killed at birth".into()) } else { Ok(()) }
 }
 
 /// The slot's copy of the script, which only the job's user can read.
