@@ -18,9 +18,12 @@ type Main = fn(Vec<OsString>) -> ExitCode;
 
 /// Each is also a link in a cluster's `bin` directory.
 const SLURM_COMMANDS: &[(&str, Main)] = &[
+    ("sacct", slurm::sacct::main),
     ("sbatch", slurm::sbatch::main),
     ("scancel", slurm::scancel::main),
     ("scontrol", slurm::scontrol::main),
+    ("sinfo", slurm::sinfo::main),
+    ("squeue", slurm::squeue::main),
 ];
 
 fn main() -> ExitCode {

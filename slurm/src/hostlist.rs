@@ -40,7 +40,7 @@ pub fn expand(list: &str) -> Result<Vec<String>, ValueError> {
 }
 
 /// The items of a list, where a separator inside brackets does not count.
-pub(crate) fn split(list: &str) -> impl Iterator<Item = &str> {
+pub fn split(list: &str) -> impl Iterator<Item = &str> {
     let mut in_bracket = false;
     list.split(move |c: char| {
         in_bracket = c == '[' || (in_bracket && c != ']');

@@ -5,6 +5,8 @@
 
 pub mod config;
 pub mod env;
+pub mod fields;
+pub mod format;
 pub mod getopt;
 pub mod hostlist;
 pub mod input;

@@ -1,18 +1,24 @@
 //! Slurm's commands, and what they share: how they fail, warn and name users.
 
+mod listing;
+pub mod sacct;
 pub mod sbatch;
 pub mod scancel;
 pub mod scontrol;
+pub mod sinfo;
+pub mod squeue;
 
+use std::env;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use berth_client::Local;
 use berth_proto::{Cause, Change, Refusal, change, write_request};
+use berth_slurm::getopt::{Given, Item, Opt, Takes};
 use berth_slurm::refusal::{self, with_detail};
 use berth_slurm::text::{printable, quoted};
-use berth_slurm::values::ValueError;
+use berth_slurm::values::{ValueError, parse_bool};
 use berth_slurm::{SLURM_VERSION, getopt};
 use nix::unistd::User;
 use tonic::Code;
@@ -25,12 +31,14 @@ pub struct Error {
     code: u8,
 }
 
-/// How the line begins. Slurm uses all three, and tools match on them.
+/// How the line begins. Slurm uses all of these, and tools match on them.
 #[derive(Clone, Copy, Debug)]
 enum Lead {
     CommandAndError,
     Command,
     Nothing,
+    /// `scontrol show` says there that it has found nothing.
+    NothingOnStdout,
 }
 
 impl Error {
@@ -68,6 +76,10 @@ impl Error {
         Self { lead: Lead::Nothing, ..self }
     }
 
+    pub fn on_stdout(self) -> Self {
+        Self { lead: Lead::NothingOnStdout, ..self }
+    }
+
     /// For an option of Slurm's that berth does not have.
     pub fn unsupported(long: &str, why: &str) -> Self {
         Self::new(format!("--{long} is not supported: {why}"))
@@ -84,6 +96,7 @@ impl Error {
             Lead::CommandAndError => format!("{command}: error: {text}"),
             Lead::Command => format!("{command}: {text}"),
             Lead::Nothing => text.into_owned(),
+            Lead::NothingOnStdout => return finish(command, print(text).map(|_| ExitCode::from(self.code))),
         });
         ExitCode::from(self.code)
     }
@@ -145,6 +158,19 @@ pub fn uid_of(name: &str) -> Result<u32, Error> {
         (Ok(None), _) => Err(invalid(&"no such user")),
         (Err(error), _) => Err(invalid(&error)),
     }
+}
+
+/// The options that these variables set, each named with its option, to go before the command line's.
+fn from_environment<T>(
+    options: &'static [Opt<T>],
+    variables: &'static [(&str, &str)],
+) -> impl Iterator<Item = Result<Item<'static, T>, getopt::Error>> {
+    variables.iter().filter_map(|&(variable, long)| {
+        let opt = options.iter().find(|opt| opt.long == long)?;
+        let value = env::var_os(variable).filter(|value| !value.is_empty())?;
+        let off = opt.takes == Takes::Nothing && parse_bool(&value.to_string_lossy()) == Ok(false);
+        (!off).then_some(Ok(Item::Option(Given { opt, value: Some(value) })))
+    })
 }
 
 /// Checks the value of `--clusters`.

@@ -1,17 +1,16 @@
 //! `scancel`: cancels jobs by id or by filter, in one command to the cluster.
 
-use std::env;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
 use berth_proto::{Cause, JobFilter, change};
-use berth_slurm::getopt::{Given, Item, Opt, Parser, Takes};
-use berth_slurm::values::{
-    ValueError, format_job_ref, parse_bool, parse_job_refs, parse_job_states, split_list,
-};
+use berth_slurm::getopt::{Given, Item, Opt, Parser};
+use berth_slurm::values::{ValueError, format_job_ref, parse_job_refs, parse_job_states, split_list};
 use berth_slurm::{input, refusal};
 
-use super::{Error, finish, print, print_version, require_this_cluster, send_change, uid_of};
+use super::{
+    Error, finish, from_environment, print, print_version, require_this_cluster, send_change, uid_of,
+};
 
 const COMMAND: &str = "scancel";
 
@@ -103,7 +102,7 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
 
 fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
     let mut request = Request::default();
-    for item in from_environment().map(|given| Ok(Item::Option(given))).chain(Parser::new(OPTIONS, args)) {
+    for item in from_environment(OPTIONS, &VARIABLES).chain(Parser::new(OPTIONS, args)) {
         match item? {
             Item::Option(given) => match given.opt.id {
                 Flag::Help => return print(HELP),
@@ -120,15 +119,6 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
         return Err(Error::new("No job identification provided"));
     }
     request.send()
-}
-
-fn from_environment() -> impl Iterator<Item = Given<'static, Flag>> {
-    VARIABLES.into_iter().filter_map(|(variable, long)| {
-        let opt = OPTIONS.iter().find(|opt| opt.long == long)?;
-        let value = env::var_os(variable).filter(|value| !value.is_empty())?;
-        let off = opt.takes == Takes::Nothing && parse_bool(&value.to_string_lossy()) == Ok(false);
-        (!off).then_some(Given { opt, value: Some(value) })
-    })
 }
 
 impl Request {

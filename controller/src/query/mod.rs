@@ -1,18 +1,156 @@
-//! Answers queries from a published state.
+//! Answers to queries: rows found through an index, sorted, and streamed with only the columns asked for.
+
+mod accounting;
+mod order;
+mod output;
+mod queue;
+mod site;
 
 use std::ops::ControlFlow;
 
 use berth_proto as pb;
-use berth_state::Time;
-use berth_storage::{History, Published};
+use berth_proto::query_request::Table as Kind;
+use berth_scheduler::Outlook;
+use berth_slurm::fields::{Context, Field, JOB_FIELDS, Ranking, SITE_FIELDS, Table};
+use berth_slurm::text::{quoted, suggest};
+use berth_state::{Job, Reason, State, Time};
+use berth_storage::{History, HistoryQuery, Published};
 use tonic::Status;
 
+use order::Key;
+use output::{Output, Stop};
+
+const MAX_COLUMNS: usize = 1000;
+const MAX_SORT_KEYS: usize = 16;
+
+/// Blocks. Calls `emit` at least once unless it fails, and stops as soon as `emit` breaks.
 pub fn answer(
-    _request: &pb::QueryRequest,
-    _at: &Published,
-    _history: &History,
-    _now: Time,
-    _emit: impl FnMut(pb::Rows) -> ControlFlow<()>,
+    request: &pb::QueryRequest,
+    at: &Published,
+    history: &History,
+    now: Time,
+    mut emit: impl FnMut(pb::Rows) -> ControlFlow<()>,
 ) -> Result<(), Status> {
-    Err(Status::unimplemented("this controller has no table to list"))
+    let mut out = Output::new(at.state.site().name(), &mut emit);
+    let written = write(request, Source { at, history }, now.max(at.state.time()), &mut out);
+    match written.and_then(|()| out.flush()) {
+        Ok(()) | Err(Stop::CallerLeft) => Ok(()),
+        Err(Stop::Failed(status)) => Err(status),
+    }
+}
+
+fn write(request: &pb::QueryRequest, source: Source, now: Time, out: &mut Output) -> Result<(), Stop> {
+    let state = &source.at.state;
+    check(request, state)?;
+    let outlook = Prospects(Outlook::new(state));
+    let context = Context::new(state, now, &outlook, request.task_list_bytes);
+    let everything = pb::JobFilter::default();
+    let filter = request.filter.as_ref().unwrap_or(&everything);
+    check_names(state, &filter.partitions, &filter.nodes, out)?;
+    let (jobs, site) = (|| Plan::new(JOB_FIELDS, request), || Plan::new(SITE_FIELDS, request));
+    match request.table.as_ref().ok_or_else(|| Status::invalid_argument("the query names no table"))? {
+        Kind::Queue(table) => queue::write(&context, source, filter, table, &jobs()?, out),
+        Kind::Accounting(table) => accounting::write(&context, source, filter, table, &jobs()?, out),
+        Kind::NodeGroups(table) => {
+            check_names(state, &table.partitions, &[], out)?;
+            site::write_groups(state, table, &site()?, out)
+        }
+        Kind::Nodes(names) => site::write_nodes(state, &names.names, &site()?, out),
+        Kind::Partitions(names) => site::write_partitions(state, &names.names, &site()?, out),
+        Kind::Settings(_) => site::write_settings(state, &site()?, out),
+    }
+}
+
+fn check(request: &pb::QueryRequest, state: &State) -> Result<(), Status> {
+    if !state.is_configured() {
+        return Err(Status::unavailable("the cluster has not been given its configuration yet"));
+    }
+    if request.columns.len() > MAX_COLUMNS || request.order.len() > MAX_SORT_KEYS {
+        let limits = format!("a query may have {MAX_COLUMNS} columns and {MAX_SORT_KEYS} sort keys");
+        return Err(Status::invalid_argument(limits));
+    }
+    let here = state.site().name();
+    let is_here = |name: &&String| [here, "all"].iter().any(|known| name.eq_ignore_ascii_case(known));
+    match request.clusters.iter().find(|name| !is_here(name)) {
+        Some(name) => {
+            Err(Status::invalid_argument(format!("No cluster {} known: this is {here}", quoted(name))))
+        }
+        None => Ok(()),
+    }
+}
+
+/// As in Slurm, a filter with an unknown node is refused, while an unknown partition has nothing in it.
+fn check_names(
+    state: &State,
+    partitions: &[String],
+    nodes: &[String],
+    out: &mut Output,
+) -> Result<(), Status> {
+    let site = state.site();
+    if let Some(name) = partitions.iter().find(|name| site.partition_named(name).is_none()) {
+        let suggestion = suggest(name, site.partitions().iter().map(|partition| partition.def.name.as_str()));
+        out.warn(format!("there is no partition {}{suggestion}", quoted(name)));
+    }
+    match nodes.iter().find(|name| site.node_id(name).is_none()) {
+        Some(name) => Err(Status::invalid_argument(format!("Invalid node name {name}"))),
+        None => Ok(()),
+    }
+}
+
+/// A request's columns and order, found in a table of fields.
+struct Plan<T: Table> {
+    columns: Vec<&'static Field<T>>,
+    order: Vec<Key<T>>,
+}
+
+impl<T: Table> Plan<T> {
+    fn new(fields: &'static [Field<T>], request: &pb::QueryRequest) -> Result<Self, Status> {
+        let find = |name: &String| {
+            let field = fields.iter().find(|field| field.name == name);
+            field.ok_or_else(|| Status::invalid_argument(format!("there is no field {}", quoted(name))))
+        };
+        let key = |key: &pb::SortKey| {
+            find(&key.field).map(|field| Key { get: field.key, descending: key.descending })
+        };
+        Ok(Self {
+            columns: request.columns.iter().map(find).collect::<Result<_, _>>()?,
+            order: request.order.iter().map(key).collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+/// Live state, and the history as of the same entry of the log.
+#[derive(Clone, Copy)]
+struct Source<'a> {
+    at: &'a Published,
+    history: &'a History,
+}
+
+impl Source<'_> {
+    fn scan(
+        self,
+        query: &HistoryQuery,
+        mut visit: impl FnMut(Job) -> Result<(), Status>,
+    ) -> Result<(), Status> {
+        let unreadable =
+            |cause: &dyn std::fmt::Display| Status::internal(format!("cannot read the history: {cause}"));
+        let mut result = Ok(());
+        let scanned = self.history.scan(self.at, query, |row| {
+            result = Job::try_from(row).map_err(|error| unreadable(&error)).and_then(&mut visit);
+            if result.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        });
+        scanned.map_err(|error| unreadable(&error)).and(result)
+    }
+}
+
+struct Prospects<'a>(Outlook<'a>);
+
+impl Ranking for Prospects<'_> {
+    fn reason(&self, job: &Job) -> Reason {
+        self.0.reason(job)
+    }
+
+    fn priority(&self, job: &Job) -> u32 {
+        self.0.priority(job)
+    }
 }

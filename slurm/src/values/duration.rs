@@ -39,19 +39,39 @@ pub fn parse_time_limit(text: &str) -> Result<u32, ValueError> {
 
 /// As `squeue` and `sinfo` print it: `0:05`, `1:02:03`, `2-00:00:00`, `UNLIMITED`.
 pub fn format_duration(seconds: u32) -> String {
-    match seconds {
-        ..3600 => format!("{}:{:02}", seconds / 60, seconds % 60),
-        3600..86_400 => format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60),
-        _ => format_duration_padded(seconds),
-    }
+    format_limit(seconds, false)
 }
 
 /// As `scontrol` and `sacct` print it: `00:00:05`, `2-00:00:00`, `UNLIMITED`.
 pub fn format_duration_padded(seconds: u32) -> String {
-    let clock = format!("{:02}:{:02}:{:02}", seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
-    match u64::from(seconds) / DAY {
-        _ if seconds == UNLIMITED => "UNLIMITED".to_owned(),
-        0 => clock,
-        days => format!("{days}-{clock}"),
+    format_limit(seconds, true)
+}
+
+fn format_limit(seconds: u32, padded: bool) -> String {
+    let mut text = String::new();
+    match seconds {
+        UNLIMITED => text.push_str("UNLIMITED"),
+        _ => write_duration(&mut text, seconds.into(), padded),
     }
+    text
+}
+
+/// Appends a finite duration in either form, without allocating.
+pub fn write_duration(out: &mut String, seconds: u64, padded: bool) {
+    let mut push = |number: u64, two_digits: bool, end: &str| {
+        if two_digits && number < 10 {
+            out.push('0');
+        }
+        out.push_str(itoa::Buffer::new().format(number));
+        out.push_str(end);
+    };
+    if seconds >= DAY {
+        push(seconds / DAY, false, "-");
+    }
+    let has_hours = padded || seconds >= 3600;
+    if has_hours {
+        push(seconds / 3600 % 24, padded || seconds >= DAY, ":");
+    }
+    push(seconds / 60 % 60, has_hours, ":");
+    push(seconds % 60, true, "");
 }

@@ -11,7 +11,9 @@ use std::str::FromStr;
 
 pub use date::{Direction, format_date, parse_begin, parse_date};
 pub use dependency::{format_dependencies, format_dependency_option, parse_dependencies};
-pub use duration::{format_duration, format_duration_padded, parse_duration, parse_time_limit};
+pub use duration::{
+    format_duration, format_duration_padded, parse_duration, parse_time_limit, write_duration,
+};
 pub use job::{format_job_ref, parse_job_ref, parse_job_refs, parse_job_states, state_code, state_name};
 pub use size::{format_memory, parse_memory};
 pub use tasks::{MAX_TASK_ID, format_tasks, parse_array, parse_tasks};

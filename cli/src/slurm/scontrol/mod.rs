@@ -1,6 +1,7 @@
 //! `scontrol`: its options and keywords, `ping`, and the host list commands.
 
 mod change;
+mod show;
 
 use std::env;
 use std::ffi::OsString;
@@ -27,6 +28,7 @@ Usage: scontrol [OPTION...] COMMAND
                                 Partition, Requeue, StartTime, TimeLimit
   update NodeName=NODES State=DRAIN|DOWN|RESUME|UNDRAIN [Reason=TEXT]
   show job|node|partition [NAME]
+  show config
   show hostnames [LIST]         one name a line; by default the nodes of this job
   show hostlist NAMES           fold names into a list; hostlistsorted sorts them first
   ping                          say which controllers answer
@@ -74,15 +76,16 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
 }
 
 fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
-    let mut words = Vec::new();
+    let (mut words, mut one_line, mut clusters) = (Vec::new(), false, None);
     for item in Parser::new(OPTIONS, args) {
         match item? {
             Item::Operand(word) => words.push(word.to_string_lossy().into_owned()),
             Item::Option(given) => match given.opt.id {
                 Flag::Help => return print(HELP),
                 Flag::Version => return print_version(),
-                Flag::Clusters => require_this_cluster(&given.text())?,
-                Flag::OneLine | Flag::Harmless => {}
+                Flag::Clusters => clusters = Some(given.text().into_owned()),
+                Flag::OneLine => one_line = true,
+                Flag::Harmless => {}
                 Flag::Refused(why) => return Err(Error::unsupported(given.opt.long, why)),
             },
         }
@@ -92,13 +95,16 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
             "a command is needed, since there is no interactive mode: see scontrol --help",
         ));
     };
-    match unabbreviate(word, KEYWORDS.split(' ')) {
+    let keyword = unabbreviate(word, KEYWORDS.split(' '));
+    // A query carries the names, and the cluster checks them.
+    clusters.as_deref().filter(|_| keyword != Some("show")).map(require_this_cluster).transpose()?;
+    match keyword {
         Some("hold") => change::hold(args, false),
         Some("uhold" | "holdu") => change::hold(args, true),
         Some("release") => change::release(args),
         Some("requeue") => change::requeue(args),
         Some("update") => change::update(args),
-        Some("show") => show(args),
+        Some("show") => show(args, one_line, clusters.as_deref()),
         Some(keyword @ ("ping" | "help" | "version")) if !args.is_empty() => Err(too_many(keyword)),
         Some("ping") => ping(),
         Some("help") => print(HELP),
@@ -119,10 +125,10 @@ fn too_many(keyword: &str) -> Error {
     Error::bare(format!("too many arguments for keyword:{keyword}"))
 }
 
-fn show(args: &[String]) -> Result<ExitCode, Error> {
+fn show(args: &[String], one_line: bool, clusters: Option<&str>) -> Result<ExitCode, Error> {
     let entity =
         args.first().and_then(|word| unabbreviate(word, ["hostlist", "hostlistsorted", "hostnames"]));
-    let Some(entity) = entity else { return Err(Error::bare("invalid entity for keyword:show")) };
+    let Some(entity) = entity else { return show::run(args, one_line, clusters) };
     let list = match args {
         [_, list] => list.clone(),
         [_] if entity == "hostnames" => ["SLURM_JOB_NODELIST", "SLURM_NODELIST"]

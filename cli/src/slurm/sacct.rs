@@ -1,0 +1,309 @@
+//! `sacct`: jobs and their steps, finished or not.
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use berth_proto::query_request::Table;
+use berth_proto::{AccountingTable, JobFilter, StepRef};
+use berth_slurm::format::{Clock, Command, Layout, Units, sacct_layout, sacct_names};
+use berth_slurm::getopt::{Given, Item, Opt, Parser};
+use berth_slurm::hostlist;
+use berth_slurm::text::quoted;
+use berth_slurm::values::{Direction, parse_date, parse_job_ref, parse_job_states};
+use nix::unistd::{Group, getuid};
+
+use super::listing::{Listing, NO_FEDERATION, NO_TRACE, TEXT_ONLY, filled, list, variable};
+use super::{Error, finish, print, print_version, uid_of};
+
+const HELP: &str = "\
+Usage: sacct [OPTION...]
+Lists the jobs that match every filter given, each with the step that ran its script.
+By default, your own jobs since midnight.
+
+  -j, --jobs=IDS           these jobs, arrays, tasks or steps, from any time
+  -S, --starttime=TIME     jobs that had not ended before then
+  -E, --endtime=TIME       jobs that were eligible by then
+  -s, --state=STATES       jobs that were in one of these states between the two
+  -u, --user=USERS         jobs of these users
+  -a, --allusers           jobs of every user
+  -g, --group=GROUPS       jobs of these groups
+  -A, --accounts=NAMES     jobs of these accounts
+  -r, --partition=NAMES    jobs in these partitions
+  -N, --nodelist=NODES     jobs on any of these nodes
+      --name=NAMES         jobs with these names
+  -D, --duplicates         every run of a job that was requeued
+  -X, --allocations        no steps
+
+  -o, --format=FIELDS      a list of NAME[%[-]WIDTH]
+  -e, --helpformat         list the fields
+  -b, --brief              JobID, State and ExitCode
+  -P, --parsable2          separate the fields with '|'
+  -p, --parsable           and end each line with one
+      --delimiter=TEXT     in place of '|'
+  -n, --noheader           no header
+      --units=K|M|G|T|P    the unit for memory
+      --noconvert          memory in megabytes
+  -M, --clusters=NAMES     this cluster's name, or all
+  -h, --help, --usage      print this help
+  -V, --version            print the version";
+
+const DEFAULT_FORMAT: &str = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode";
+const NOT_SERVED: &str = "a job's script and environment are not kept for reading";
+const NO_SUCH_FILTER: &str = "jobs cannot be selected by it";
+const ONE_HISTORY: &str = "there is one history, and no completion log";
+
+#[derive(Clone, Copy)]
+enum Flag {
+    Jobs,
+    Since,
+    Until,
+    States,
+    User,
+    AllUsers,
+    Group,
+    Account,
+    Partition,
+    Nodes,
+    Name,
+    Duplicates,
+    Allocations,
+    Format,
+    Brief,
+    Parsable {
+        ends_line: bool,
+    },
+    Delimiter,
+    NoHeader,
+    Units,
+    NoConvert,
+    Clusters,
+    HelpFormat,
+    Help,
+    Version,
+    /// There is one cluster.
+    Harmless,
+    Refused(&'static str),
+}
+
+static OPTIONS: &[Opt<Flag>] = &[
+    Opt::value("jobs", Flag::Jobs).short('j'),
+    Opt::value("starttime", Flag::Since).short('S'),
+    Opt::value("endtime", Flag::Until).short('E'),
+    Opt::value("state", Flag::States).short('s'),
+    Opt::value("user", Flag::User).short('u').also(&["uid"]),
+    Opt::flag("allusers", Flag::AllUsers).short('a'),
+    Opt::value("group", Flag::Group).short('g').also(&["gid"]),
+    Opt::value("accounts", Flag::Account).short('A'),
+    Opt::value("partition", Flag::Partition).short('r'),
+    Opt::value("nodelist", Flag::Nodes).short('N'),
+    Opt::value("name", Flag::Name),
+    Opt::flag("duplicates", Flag::Duplicates).short('D'),
+    Opt::flag("allocations", Flag::Allocations).short('X'),
+    Opt::value("format", Flag::Format).short('o').also(&["fields"]),
+    Opt::flag("brief", Flag::Brief).short('b'),
+    Opt::flag("parsable", Flag::Parsable { ends_line: true }).short('p'),
+    Opt::flag("parsable2", Flag::Parsable { ends_line: false }).short('P'),
+    Opt::value("delimiter", Flag::Delimiter),
+    Opt::flag("noheader", Flag::NoHeader).short('n'),
+    Opt::value("units", Flag::Units),
+    Opt::flag("noconvert", Flag::NoConvert),
+    Opt::value("clusters", Flag::Clusters).short('M').also(&["cluster"]),
+    Opt::flag("helpformat", Flag::HelpFormat).short('e'),
+    Opt::flag("help", Flag::Help).short('h').also(&["usage"]),
+    Opt::flag("version", Flag::Version).short('V'),
+    Opt::flag("allclusters", Flag::Harmless).short('L'),
+    Opt::flag("local", Flag::Harmless),
+    Opt::value("associations", Flag::Refused(NO_SUCH_FILTER)).short('x'),
+    Opt::flag("batch-script", Flag::Refused(NOT_SERVED)).short('B'),
+    Opt::flag("completion", Flag::Refused(ONE_HISTORY)).short('c'),
+    Opt::value("constraints", Flag::Refused(NO_SUCH_FILTER)).short('C'),
+    Opt::flag("env-vars", Flag::Refused(NOT_SERVED)),
+    Opt::flag("federation", Flag::Refused(NO_FEDERATION)),
+    Opt::value("file", Flag::Refused(ONE_HISTORY)).short('f'),
+    Opt::value("flags", Flag::Refused(NO_SUCH_FILTER)).short('F'),
+    Opt::flag("json", Flag::Refused(TEXT_ONLY)),
+    Opt::flag("long", Flag::Refused("berth does not record what jobs use of CPU, memory and disk"))
+        .short('l'),
+    Opt::value("ncpus", Flag::Refused(NO_SUCH_FILTER)).short('I'),
+    Opt::value("nnodes", Flag::Refused(NO_SUCH_FILTER)).short('i'),
+    Opt::value("qos", Flag::Refused("berth has no QOS")).short('q'),
+    Opt::value("reason", Flag::Refused(NO_SUCH_FILTER)).short('R'),
+    Opt::value("timelimit-max", Flag::Refused(NO_SUCH_FILTER)).short('K'),
+    Opt::value("timelimit-min", Flag::Refused(NO_SUCH_FILTER)).short('k'),
+    Opt::flag("truncate", Flag::Refused("times are shown whole")).short('T'),
+    Opt::flag("use-local-uid", Flag::Refused("a job keeps the uid that submitted it")),
+    Opt::flag("verbose", Flag::Refused(NO_TRACE)).short('v'),
+    Opt::value("wckeys", Flag::Refused("keys are not tracked")).short('W'),
+    Opt::optional("whole-hetjob", Flag::Refused("berth has no heterogeneous jobs")),
+    Opt::flag("yaml", Flag::Refused(TEXT_ONLY)),
+];
+
+/// Options that take lists add to what came before.
+#[derive(Default)]
+struct Request {
+    filter: JobFilter,
+    table: AccountingTable,
+    since: Option<String>,
+    until: Option<String>,
+    all_users: bool,
+    fields: Vec<String>,
+    brief: bool,
+    /// For delimited output: whether the delimiter also ends each line.
+    parsable: Option<bool>,
+    delimiter: Option<String>,
+}
+
+pub fn main(args: Vec<OsString>) -> ExitCode {
+    finish(Command::Sacct.name(), run(args))
+}
+
+fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
+    let mut listing = Listing::new(Command::Sacct, "Problem talking to the database: ")?;
+    let mut request = Request::default();
+    for item in Parser::new(OPTIONS, args) {
+        match item? {
+            Item::Option(given) => match given.opt.id {
+                Flag::Help => return print(HELP),
+                Flag::HelpFormat => return print(field_list()),
+                Flag::Version => return print_version(),
+                _ => request.set(&given, &mut listing)?,
+            },
+            Item::Operand(word) => return Err(Error::new(format!("Unknown arguments: {}", word.display()))),
+        }
+    }
+    let layout = request.layout()?;
+    request.settle(&listing.style.clock)?;
+    listing.query.columns = layout.fields("raw_id");
+    listing.query.filter = Some(request.filter);
+    listing.query.table = Some(Table::Accounting(request.table));
+    let head = |out: &mut String, _: &str| {
+        if !listing.no_header {
+            layout.write_header(out);
+        }
+        if !listing.no_header && request.parsable.is_none() {
+            layout.write_rule(out);
+        }
+    };
+    listing.print(head, |out, row| layout.write_row(out, &listing.style, row))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Request {
+    fn set(&mut self, given: &Given<Flag>, listing: &mut Listing) -> Result<(), Error> {
+        let text = given.text();
+        let ids = |id_of: fn(&str) -> Result<u32, Error>| {
+            list(given)?.iter().map(|name| id_of(name)).collect::<Result<Vec<_>, _>>()
+        };
+        match given.opt.id {
+            Flag::Jobs => filled(given, hostlist::split(&text).map(str::to_owned).collect())?
+                .iter()
+                .try_for_each(|job| self.add_job(job))?,
+            Flag::Since => self.since = Some(text.into_owned()),
+            Flag::Until => self.until = Some(text.into_owned()),
+            Flag::States => {
+                self.table.by_state = true;
+                self.table.states.extend(parse_job_states(&text)?.into_iter().map(i32::from));
+            }
+            Flag::User => self.filter.uids.extend(ids(uid_of)?),
+            Flag::AllUsers => self.all_users = true,
+            Flag::Group => self.table.gids.extend(ids(gid_of)?),
+            Flag::Account => self.filter.accounts.extend(list(given)?),
+            Flag::Partition => self.filter.partitions.extend(list(given)?),
+            Flag::Nodes => self.filter.nodes.extend(filled(given, hostlist::expand(&text)?)?),
+            Flag::Name => self.filter.names.extend(list(given)?),
+            Flag::Duplicates => self.table.duplicates = true,
+            Flag::Allocations => self.table.without_steps = true,
+            Flag::Format => self.fields.extend(list(given)?),
+            Flag::Brief => self.brief = true,
+            Flag::Parsable { ends_line } => self.parsable = Some(ends_line),
+            Flag::Delimiter => self.delimiter = Some(text.into_owned()),
+            Flag::NoHeader => listing.no_header = true,
+            Flag::Units => {
+                let invalid =
+                    || Error::new(format!("Invalid unit type {}: use K, M, G, T or P", quoted(&text)));
+                listing.style.units = Units::named(&text).ok_or_else(invalid)?;
+            }
+            Flag::NoConvert if listing.style.units == Units::default() => {
+                listing.style.units = Units::MEGABYTES
+            }
+            Flag::Clusters => listing.query.clusters = list(given)?,
+            Flag::Refused(why) => return Err(Error::unsupported(given.opt.long, why)),
+            Flag::NoConvert | Flag::Harmless | Flag::Help | Flag::HelpFormat | Flag::Version => {}
+        }
+        Ok(())
+    }
+
+    fn add_job(&mut self, text: &str) -> Result<(), Error> {
+        let invalid = || Error::note(format!("fatal: Bad job/step specified: {text}"));
+        let (job, step) = text.split_once('.').map_or((text, None), |(job, step)| (job, Some(step)));
+        let job = parse_job_ref(job).map_err(|_| invalid())?;
+        match step {
+            None => self.filter.jobs.push(job),
+            Some(step)
+                if matches!(step, "batch" | "extern" | "interactive") || step.parse::<u32>().is_ok() =>
+            {
+                self.table.steps.push(StepRef { job: Some(job), step: step.to_owned() });
+            }
+            Some(_) => return Err(invalid()),
+        }
+        Ok(())
+    }
+
+    fn layout(&self) -> Result<Layout, Error> {
+        let mut format = self.fields.join(",");
+        if self.brief {
+            format.push_str(",JobID,State,ExitCode");
+        } else if format.is_empty() {
+            format = variable("SACCT_FORMAT").unwrap_or_else(|| DEFAULT_FORMAT.to_owned());
+        }
+        let mut layout = sacct_layout(&format)?;
+        if let Some(ends_line) = self.parsable {
+            layout.delimit(self.delimiter.as_deref().unwrap_or("|"), ends_line);
+        }
+        Ok(layout)
+    }
+
+    /// Fills in whose jobs and which times, where the options leave it open.
+    fn settle(&mut self, clock: &Clock) -> Result<(), Error> {
+        let by_id = !self.filter.jobs.is_empty() || !self.table.steps.is_empty();
+        if self.all_users {
+            self.filter.uids.clear();
+        } else if self.filter.uids.is_empty() && !by_id && !getuid().is_root() {
+            self.filter.uids.push(getuid().as_raw());
+        }
+        // The cluster's own clock says when now is.
+        let time = |text: &str| {
+            let parsed =
+                (!text.eq_ignore_ascii_case("now")).then(|| parse_date(text, clock.now(), Direction::Past));
+            parsed.transpose().map_err(|error| Error::bare(format!("Invalid time specification: {error}")))
+        };
+        self.table.since_ms = match self.since.as_deref() {
+            Some(text) => time(text)?,
+            None if by_id => Some(0),
+            None if self.table.by_state => None,
+            None => time("today")?,
+        };
+        let until = self.until.as_deref().or(self.since.as_deref().filter(|_| self.table.by_state));
+        // To the end of that second, since that is all that a listing shows of a time.
+        self.table.until_ms = until.map(time).transpose()?.flatten().map(|ms| ms - ms.rem_euclid(1000) + 999);
+        let or_now = |ms: Option<i64>| ms.unwrap_or_else(|| clock.now().timestamp().as_millisecond());
+        if self.since.is_some() && or_now(self.table.since_ms) > or_now(self.table.until_ms) {
+            let [since, until] = [&self.since, &self.until].map(|text| text.as_deref().unwrap_or("now"));
+            return Err(Error::new(format!("Start time ({since}) requested is after end time ({until}).")));
+        }
+        Ok(())
+    }
+}
+
+fn gid_of(name: &str) -> Result<u32, Error> {
+    match (Group::from_name(name), name.parse()) {
+        (Ok(Some(group)), _) => Ok(group.gid.as_raw()),
+        (_, Ok(gid)) => Ok(gid),
+        _ => Err(Error::new(format!("Invalid group id: {name}"))),
+    }
+}
+
+fn field_list() -> String {
+    let names: Vec<String> = sacct_names().iter().map(|name| format!("{name:19}")).collect();
+    names.chunks(4).map(|line| line.join(" ")).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,176 @@
+//! `scontrol show job`, `node`, `partition` and `config`.
+
+use std::process::ExitCode;
+
+use berth_proto::query_request::Table;
+use berth_proto::{JobFilter, Names, QueueTable, SettingsTable, SortKey};
+use berth_slurm::format::{Command, Record};
+use berth_slurm::values::{parse_job_refs, split_list};
+use berth_slurm::{SLURM_VERSION, hostlist};
+
+use super::too_many;
+use crate::slurm::listing::Listing;
+use crate::slurm::{Error, print};
+
+/// What begins every line of a record but its first.
+const NEW_LINE: &str = "\n   ";
+
+const JOB: &str = "\
+JobId={raw_id}{ ArrayJobId=?array_id}{ ArrayTaskId=?tasks}{ ArrayTaskThrottle=?throttle} JobName={name}
+   UserId={user}({uid}) GroupId={group}({gid}) MCS_label=N/A
+   Priority={priority} Nice={nice} Account={account|(null)} QOS={qos}
+   JobState={state} Reason={reason} Dependency={dependency|(null)}
+   Requeue={requeue} Restarts={restarts} BatchFlag={is_batch} Reboot=0 ExitCode={exit_code}
+   RunTime={elapsed} TimeLimit={time_limit} TimeMin=N/A
+   SubmitTime={submit} EligibleTime={eligible|Unknown}
+   AccrueTime={accrue|Unknown}
+   StartTime={expected_start|Unknown} EndTime={expected_end|Unknown} Deadline=N/A
+   SuspendTime=None SecsPreSuspend=0 LastSchedEval=Unknown Scheduler=Main
+   Partition={partition} AllocNode:Sid={submit_host|(null)}:N/A
+   ReqNodeList={required_nodes|(null)} ExcNodeList={excluded_nodes|(null)}
+   NodeList={node_list}{
+   BatchHost=?batch_host}
+   NumNodes={node_range} NumCPUs={cpus} NumTasks={task_count} CPUs/Task={cpus_per_task} ReqB:S:C:T=0:0:*:*
+   TRES={tres}
+   Socks/Node=* NtasksPerN:B:S:C={tasks_per_node}:0:*:* CoreSpec=*
+   MinCPUsNode={min_cpus} MinMemory{memory_per}={memory} MinTmpDiskNode=0
+   Features=(null) DelayBoot=00:00:00
+   OverSubscribe={oversubscribe} Contiguous=0 Licenses=(null) Network=(null)
+   Command={command|(null)}
+   WorkDir={work_dir}{
+   SystemComment=?failure? }{
+   Comment=?comment? }
+   StdErr={stderr}
+   StdIn={stdin}
+   StdOut={stdout}
+   Power=
+   ";
+
+const NODE: &str = "\
+NodeName={node} CoresPerSocket={cores_per_socket}\x20
+   CPUAlloc={allocated_cpus} CPUEfctv={cpus} CPUTot={cpus} CPULoad=N/A
+   AvailableFeatures={features|(null)}
+   ActiveFeatures={active_features|(null)}
+   Gres={gres|(null)}
+   NodeHostName={node}
+   RealMemory={memory_mb} AllocMem={allocated_memory} FreeMem=N/A Sockets={sockets} Boards=1
+   State={state_flags} ThreadsPerCore={threads_per_core} TmpDisk=0 Weight={weight} Owner=N/A MCS_label=N/A{
+   Partitions=?partitions? }
+   CfgTRES={tres}
+   AllocTRES={allocated_tres}
+   CapWatts=n/a
+   CurrentWatts=0 AveWatts=0
+   ExtSensorsJoules=n/s ExtSensorsWatts=0 ExtSensorsTemp=n/s{
+   Reason=?reason}{ [?reason_user}{@?reason_time?]}";
+
+const PARTITION: &str = "\
+PartitionName={partition}
+   AllowGroups=ALL AllowAccounts=ALL AllowQos=ALL
+   AllocNodes=ALL Default={is_default} QoS=N/A
+   DefaultTime={default_time|NONE} DisableRootJobs=NO ExclusiveUser=NO GraceTime=0 Hidden=NO
+   MaxNodes=UNLIMITED MaxTime={max_time} MinNodes=0 LLN=NO MaxCPUsPerNode=UNLIMITED
+   Nodes={node_list|(null)}
+   PriorityJobFactor=1 PriorityTier=1 RootOnly=NO ReqResv=NO OverSubscribe=NO
+   OverTimeLimit=NONE PreemptMode=OFF
+   State={partition_state} TotalCPUs={total_cpus} TotalNodes={node_count} SelectTypeParameters=NONE
+   JobDefaults=(null)
+   {DefMemPerCPU=?partition_memory_per_cpu}{DefMemPerNode=?partition_memory_per_node} MaxMemPerNode=UNLIMITED
+   TRES={tres}";
+
+const CONFIG: &str = "\
+AccountingStorageEnforce = none
+ClusterName             = {cluster}
+{DefMemPerCPU            = ?default_memory_per_cpu}{DefMemPerNode           = ?default_memory_per_node}
+EnforcePartLimits       = {enforce_partition_limits}
+JobRequeue              = {requeue_by_default}
+KillWait                = {kill_wait} sec
+MaxArraySize            = {max_array_size}
+MaxJobCount             = {max_jobs}
+MinJobAge               = {min_job_age} sec
+NEXT_JOB_ID             = {next_job_id}
+PreemptMode             = OFF
+PrivateData             = none
+ReturnToService         = {return_to_service}
+SelectType              = select/cons_tres
+SelectTypeParameters    = {consumables}
+SlurmdTimeout           = {node_timeout} sec
+";
+
+/// `args` are an entity and perhaps a name, also written `entity=name`.
+pub fn run(args: &[String], one_line: bool, clusters: Option<&str>) -> Result<ExitCode, Error> {
+    let (word, name) = match args {
+        [] => return Err(Error::bare("too few arguments for keyword:show")),
+        [word] => word.split_once('=').map_or((word.as_str(), None), |(word, name)| (word, Some(name))),
+        [word, name] => (word.as_str(), Some(name.as_str())),
+        _ => return Err(too_many("show")),
+    };
+    let lower = word.to_ascii_lowercase();
+    let is = |names: &[&str], least: usize| {
+        lower.len() >= least && names.iter().any(|name| name.starts_with(&lower))
+    };
+    let listing = |lead| {
+        let mut listing = Listing::new(Command::Scontrol, lead)?;
+        listing.query.clusters = split_list(clusters.unwrap_or_default()).map(str::to_owned).collect();
+        Ok::<_, Error>(listing)
+    };
+    if is(&["jobs", "jobid"], 1) {
+        show_jobs(listing("slurm_load_jobs error: ")?, name, one_line)
+    } else if is(&["nodes", "nodename"], 1) {
+        let table = Table::Nodes(Names { names: hostlist::expand(name.unwrap_or_default())? });
+        show(listing("slurm_load_node error: ")?, table, NODE, one_line)?;
+        Ok(ExitCode::SUCCESS)
+    } else if is(&["partitions", "partitionname"], 2) {
+        let table = Table::Partitions(Names { names: name.into_iter().map(str::to_owned).collect() });
+        show(listing("slurm_load_partitions error: ")?, table, PARTITION, one_line)?;
+        Ok(ExitCode::SUCCESS)
+    } else if is(&["config"], 1) {
+        name.map_or_else(|| show_config(listing("slurm_load_ctl_conf error: ")?), |_| Err(too_many("show")))
+    } else {
+        Err(Error::bare(format!("invalid entity:{word} for keyword:show")))
+    }
+}
+
+fn show_jobs(mut listing: Listing, name: Option<&str>, one_line: bool) -> Result<ExitCode, Error> {
+    let invalid =
+        |error| Error::bare(format!("scontrol_print_job error: Invalid job id specified ({error})"));
+    let jobs = name.map(parse_job_refs).transpose().map_err(invalid)?.unwrap_or_default();
+    listing.query.filter = Some(JobFilter { jobs, ..JobFilter::default() });
+    listing.query.order = vec![SortKey { field: "raw_id".to_owned(), descending: false }];
+    let table = QueueTable { must_exist: name.is_some(), with_history: true, ..QueueTable::default() };
+    match (show(listing, Table::Queue(table), JOB, one_line)?, name) {
+        (0, Some(name)) => Err(Error::bare(format!("Job {name} not found")).on_stdout()),
+        (0, None) => print("No jobs in the system"),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+/// Returns how many records it printed.
+fn show(mut listing: Listing, table: Table, template: &str, one_line: bool) -> Result<usize, Error> {
+    let template = if one_line { template.replace(NEW_LINE, " ") + "\n" } else { format!("{template}\n\n") };
+    let record = Record::new(&template);
+    listing.query.columns = record.fields();
+    listing.query.table = Some(table);
+    let mut count = 0;
+    listing.print(
+        |_, _| (),
+        |out, row| {
+            record.write(out, &listing.style, row);
+            count += 1;
+        },
+    )?;
+    Ok(count)
+}
+
+fn show_config(mut listing: Listing) -> Result<ExitCode, Error> {
+    let record = Record::new(&format!("{CONFIG}SLURM_VERSION           = {SLURM_VERSION}\n"));
+    listing.query.columns = record.fields();
+    listing.query.table = Some(Table::Settings(SettingsTable {}));
+    let clock = &listing.style.clock;
+    let head = |out: &mut String, _: &str| {
+        out.push_str("Configuration data as of ");
+        clock.write(out, clock.now().timestamp().as_second());
+        out.push('\n');
+    };
+    listing.print(head, |out, row| record.write(out, &listing.style, row))?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,273 @@
+//! `sinfo`: partitions, and their nodes in groups.
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use berth_proto::query_request::Table;
+use berth_proto::{NodeCondition, NodeConditions, NodeGroupsTable, Rows, SortKey};
+use berth_slurm::fields::Value;
+use berth_slurm::format::{Command, Layout, SINFO};
+use berth_slurm::getopt::{Given, Item, Opt, Parser};
+use berth_slurm::hostlist;
+use berth_slurm::text::suggest;
+use berth_slurm::values::{parse_number, split_list};
+
+use super::listing::{
+    Format, Listing, NO_FEDERATION, NO_TRACE, TEXT_ONLY, filled, flush, flush_if_full, list, unrecognized,
+    variable,
+};
+use super::{Error, finish, from_environment, print, print_version};
+
+const HELP: &str = "\
+Usage: sinfo [OPTION...]
+Lists partitions and nodes. Nodes that agree in the fields shown share a line.
+
+  -p, --partition=NAMES    these partitions
+  -n, --nodes=NODES        these nodes
+  -t, --states=STATES      nodes in any of these states, or with '&' in all of them
+  -r, --responding         nodes that respond
+  -d, --dead               nodes that do not
+
+  -N, --Node               a line for each node
+  -s, --summarize          a line for each partition
+  -R, --list-reasons       nodes that are down or drained, and why
+  -l, --long               more fields
+  -e, --exact              keep nodes of unlike size apart
+  -o, --format=FORMAT      text, with fields written %[.][WIDTH]LETTER
+  -O, --Format=FIELDS      a list of NAME[:[.][WIDTH][SUFFIX]]
+  -S, --sort=LETTERS       the order, with '-' for descending; by default #P,-t
+  -h, --noheader           no header
+  -i, --iterate=SECONDS    list again and again
+  -M, --clusters=NAMES     this cluster's name, or all
+      --help, --usage      print this help
+  -V, --version            print the version";
+
+#[derive(Clone, Copy)]
+enum Flag {
+    Partition,
+    Nodes,
+    States,
+    Only(NodeCondition),
+    PerNode,
+    Summarize,
+    Reasons,
+    Long,
+    Exact,
+    Letters,
+    Names,
+    Sort,
+    NoHeader,
+    Iterate,
+    Clusters,
+    Help,
+    Version,
+    /// No partition is hidden, there is one cluster, and no size has a unit.
+    Harmless,
+    Refused(&'static str),
+}
+
+static OPTIONS: &[Opt<Flag>] = &[
+    Opt::value("partition", Flag::Partition).short('p'),
+    Opt::value("nodes", Flag::Nodes).short('n'),
+    Opt::value("states", Flag::States).short('t'),
+    Opt::flag("responding", Flag::Only(NodeCondition::Responding)).short('r'),
+    Opt::flag("dead", Flag::Only(NodeCondition::NotResponding)).short('d'),
+    Opt::flag("Node", Flag::PerNode).short('N'),
+    Opt::flag("summarize", Flag::Summarize).short('s'),
+    Opt::flag("list-reasons", Flag::Reasons).short('R'),
+    Opt::flag("long", Flag::Long).short('l'),
+    Opt::flag("exact", Flag::Exact).short('e'),
+    Opt::value("format", Flag::Letters).short('o'),
+    Opt::value("Format", Flag::Names).short('O'),
+    Opt::value("sort", Flag::Sort).short('S'),
+    Opt::flag("noheader", Flag::NoHeader).short('h'),
+    Opt::value("iterate", Flag::Iterate).short('i'),
+    Opt::value("clusters", Flag::Clusters).short('M').also(&["cluster"]),
+    Opt::flag("help", Flag::Help).also(&["usage"]),
+    Opt::flag("version", Flag::Version).short('V'),
+    Opt::flag("all", Flag::Harmless).short('a'),
+    Opt::flag("hide", Flag::Harmless),
+    Opt::flag("local", Flag::Harmless),
+    Opt::flag("noconvert", Flag::Harmless),
+    Opt::flag("federation", Flag::Refused(NO_FEDERATION)),
+    Opt::flag("json", Flag::Refused(TEXT_ONLY)),
+    Opt::flag("yaml", Flag::Refused(TEXT_ONLY)),
+    Opt::flag("reservation", Flag::Refused("berth has no named reservations")).short('T'),
+    Opt::flag("verbose", Flag::Refused(NO_TRACE)).short('v'),
+];
+
+/// Variables, each with the option that it sets.
+const VARIABLES: &[(&str, &str)] = &[
+    ("SINFO_FEDERATION", "federation"),
+    ("SINFO_PARTITION", "partition"),
+    ("SINFO_SORT", "sort"),
+    ("SLURM_CLUSTERS", "clusters"),
+];
+
+/// Slurm's names for states, each with the conditions of which a node must meet one.
+const STATES: &[(&str, &[NodeCondition])] = &[
+    ("idle", &[NodeCondition::Idle]),
+    ("alloc,allocated", &[NodeCondition::Allocated]),
+    ("mix,mixed", &[NodeCondition::Mixed]),
+    ("comp,completing", &[NodeCondition::Completing]),
+    ("down", &[NodeCondition::Down]),
+    ("drain", &[NodeCondition::Draining, NodeCondition::Drained]),
+    ("draining,drng", &[NodeCondition::Draining]),
+    ("drained", &[NodeCondition::Drained]),
+    ("no_respond", &[NodeCondition::NotResponding]),
+    ("all", &[NodeCondition::Responding, NodeCondition::NotResponding]),
+    ("cloud,fail,future,futr,maint,npc,perfctrs,planned,reserved,resv,unk,unknown", &[]),
+    ("power_down,powering_down,powered_down,powering_up,reboot,reboot_issued,reboot_requested", &[]),
+];
+
+#[derive(Default)]
+struct Request {
+    table: NodeGroupsTable,
+    states: Option<String>,
+    format: Format,
+    sort: Option<String>,
+    summarize: bool,
+    reasons: bool,
+    long: bool,
+}
+
+pub fn main(args: Vec<OsString>) -> ExitCode {
+    finish(Command::Sinfo.name(), run(args))
+}
+
+fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
+    let mut listing = Listing::new(Command::Sinfo, "slurm_load_partitions: ")?;
+    let mut request = Request::default();
+    for item in from_environment(OPTIONS, VARIABLES).chain(Parser::new(OPTIONS, args)) {
+        match item? {
+            Item::Option(given) => match given.opt.id {
+                Flag::Help => return print(HELP),
+                Flag::Version => return print_version(),
+                _ => request.set(&given, &mut listing)?,
+            },
+            Item::Operand(word) => return Err(unrecognized(&word)),
+        }
+    }
+    let (layout, is_fitted) = request.layout()?;
+    listing.dated = request.long;
+    listing.query.columns = layout.fields("unused");
+    listing.query.order = request.order()?;
+    listing.query.table = Some(Table::NodeGroups(request.into_table(&layout)?));
+    listing.repeat(|listing| print_table(listing, layout.clone(), is_fitted))
+}
+
+impl Request {
+    fn set(&mut self, given: &Given<Flag>, listing: &mut Listing) -> Result<(), Error> {
+        let text = given.text();
+        match given.opt.id {
+            Flag::Partition => self.table.partitions = list(given)?,
+            Flag::Nodes => self.table.nodes = filled(given, hostlist::expand(&text)?)?,
+            Flag::States => self.states = Some(text.into_owned()),
+            Flag::Only(condition) => {
+                self.table.conditions.push(NodeConditions { any: vec![condition.into()] })
+            }
+            Flag::PerNode => self.table.row_per_node = true,
+            Flag::Summarize => self.summarize = true,
+            Flag::Reasons => self.reasons = true,
+            Flag::Long => self.long = true,
+            Flag::Exact => self.table.exact = true,
+            Flag::Letters => self.format.letters = Some(text.into_owned()),
+            Flag::Names => self.format.names = Some(text.into_owned()),
+            Flag::Sort => self.sort = Some(text.into_owned()),
+            Flag::NoHeader => listing.no_header = true,
+            Flag::Iterate => listing.iterate_s = Some(parse_number(&text, 1..=u32::MAX)?),
+            Flag::Clusters => listing.query.clusters = list(given)?,
+            Flag::Refused(why) => return Err(Error::unsupported(given.opt.long, why)),
+            Flag::Harmless | Flag::Help | Flag::Version => {}
+        }
+        Ok(())
+    }
+
+    /// Also says whether the format is one of Slurm's own, whose columns of names fit their contents.
+    fn layout(&self) -> Result<(Layout, bool), Error> {
+        if let Some(layout) = self.format.layout(&SINFO)? {
+            return Ok((layout, false));
+        }
+        let format = match (self.summarize, self.table.row_per_node, self.reasons, self.long) {
+            (true, ..) => "%9P %.5a %.10l %.16F %N",
+            (_, true, _, false) => "%8N  %.6D %.9P %6t",
+            (_, true, _, true) => "%8N  %.6D %.9P %.11T %4c %.8z %.6m %.8d %.6w %.8f %20E",
+            (.., true, false) => "%20E %9u %19H %N",
+            (.., true, true) => "%20E %12U %19H %6t %N",
+            _ => match variable("SINFO_FORMAT") {
+                Some(format) => return Ok((SINFO.letters(&format)?, false)),
+                None if self.long => "%9P %.5a %.10l %.10s %.4r %.8h %.10g %.6D %.11T %N",
+                None => "%9P %.5a %.10l %.6D %.6t %N",
+            },
+        };
+        Ok((SINFO.letters(format)?, true))
+    }
+
+    fn order(&self) -> Result<Vec<SortKey>, Error> {
+        let default = if self.table.row_per_node { "N,-#P" } else { "#P,-t" };
+        let key = |item: &str| match item.strip_suffix("#P") {
+            Some(sign @ ("" | "+" | "-")) => {
+                Ok(SortKey { field: "partition_position".to_owned(), descending: sign == "-" })
+            }
+            _ => SINFO.order(item),
+        };
+        Ok(split_list(self.sort.as_deref().unwrap_or(default)).map(key).collect::<Result<_, _>>()?)
+    }
+
+    fn into_table(mut self, layout: &Layout) -> Result<NodeGroupsTable, Error> {
+        if let Some(states) = self.states.as_deref().or(self.reasons.then_some("down,drain")) {
+            self.table.conditions.extend(states.split('&').map(conditions).collect::<Result<Vec<_>, _>>()?);
+        }
+        let names_partitions = layout.columns.iter().any(|column| column.header == "PARTITION");
+        self.table.empty_partitions = names_partitions && !self.table.row_per_node && !self.reasons;
+        Ok(self.table)
+    }
+}
+
+fn conditions(states: &str) -> Result<NodeConditions, Error> {
+    let mut any = Vec::new();
+    for word in states.split(',') {
+        let is_named =
+            |(names, _): &&(&str, _)| split_list(names).any(|name| name.eq_ignore_ascii_case(word));
+        let (_, conditions) = STATES.iter().find(is_named).ok_or_else(|| {
+            let suggestion = suggest(word, STATES.iter().flat_map(|(names, _)| split_list(names)));
+            Error::new(format!("Bad state string: \"{word}\"{suggestion}"))
+        })?;
+        any.extend(conditions.iter().copied().map(i32::from));
+    }
+    Ok(NodeConditions { any })
+}
+
+/// The whole answer is read first, since widths may depend on it.
+fn print_table(listing: &Listing, mut layout: Layout, is_fitted: bool) -> Result<(), Error> {
+    let mut chunks: Vec<Rows> = Vec::new();
+    listing.fetch(|rows| {
+        if is_fitted {
+            listing.each_row(&rows, |row| {
+                widen(&mut layout, row);
+                Ok(())
+            })?;
+        }
+        chunks.push(rows);
+        Ok(())
+    })?;
+    let mut out = String::new();
+    listing.write_head(&mut out, chunks.first().map_or("", |rows| &rows.cluster), &layout);
+    for rows in &chunks {
+        listing.each_row(rows, |row| {
+            layout.write_row(&mut out, &listing.style, row);
+            flush_if_full(&mut out)
+        })?;
+    }
+    flush(&mut out)
+}
+
+fn widen(layout: &mut Layout, row: &[Value]) {
+    for (column, value) in layout.columns.iter_mut().zip(row) {
+        if let ("marked_partition" | "node_list", 1.., Value::Text(name)) =
+            (column.field, column.width, value)
+        {
+            column.width = column.width.max(name.len());
+        }
+    }
+}

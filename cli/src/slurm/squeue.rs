@@ -1,0 +1,258 @@
+//! `squeue`: the jobs in live state.
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use berth_proto::query_request::Table;
+use berth_proto::{JobFilter, JobState, QueueTable, SortKey};
+use berth_slurm::format::{Command, Layout, SQUEUE, Units};
+use berth_slurm::getopt::{Given, Item, Opt, Parser};
+use berth_slurm::hostlist;
+use berth_slurm::values::{parse_job_refs, parse_job_states, parse_number, split_list};
+use nix::unistd::{gethostname, getuid};
+
+use super::listing::{
+    Format, Listing, NO_FEDERATION, NO_TRACE, TEXT_ONLY, filled, list, unrecognized, variable,
+};
+use super::{Error, finish, from_environment, print, print_version, uid_of};
+
+const HELP: &str = "\
+Usage: squeue [OPTION...]
+Lists the jobs that match every filter given.
+
+  -A, --account=NAMES      jobs of these accounts
+  -j, --jobs=IDS           these jobs, arrays or tasks
+  -n, --name=NAMES         jobs with these names
+  -p, --partition=NAMES    jobs in these partitions
+  -t, --states=STATES      jobs in these states, or all; by default PD,R,CG
+  -u, --user=USERS         jobs of these users
+      --me                 your own jobs
+  -w, --nodelist=NODES     jobs on any of these nodes
+
+  -o, --format=FORMAT      text, with fields written %[.][WIDTH]LETTER
+  -O, --Format=FIELDS      a list of NAME[:[.][WIDTH][SUFFIX]]
+  -l, --long               add the time limit
+      --start              pending jobs, by start time
+  -S, --sort=LETTERS       the order, with '-' for descending; by default P,t,-p
+  -r, --array              a line for each task of an array
+  -P, --priority           a line for each partition that a job asks for
+  -h, --noheader           no header
+      --noconvert          memory in megabytes
+  -i, --iterate=SECONDS    list again and again
+  -M, --clusters=NAMES     this cluster's name, or all
+      --help, --usage      print this help
+  -V, --version            print the version";
+
+const DEFAULT_FORMAT: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
+const LONG_FORMAT: &str = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";
+const START_FORMAT: &str = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R";
+
+#[derive(Clone, Copy)]
+enum Flag {
+    Account,
+    Jobs,
+    Name,
+    Partition,
+    States,
+    User,
+    Me,
+    Nodes,
+    Letters,
+    Names,
+    Long,
+    Start,
+    Sort,
+    Array,
+    Priority,
+    NoHeader,
+    NoConvert,
+    Iterate,
+    Clusters,
+    Help,
+    Version,
+    /// No partition is hidden, and there is one cluster.
+    Harmless,
+    Refused(&'static str),
+}
+
+static OPTIONS: &[Opt<Flag>] = &[
+    Opt::value("account", Flag::Account).short('A').also(&["accounts"]),
+    Opt::optional("jobs", Flag::Jobs).short('j'),
+    Opt::value("name", Flag::Name).short('n'),
+    Opt::value("partition", Flag::Partition).short('p').also(&["partitions"]),
+    Opt::value("states", Flag::States).short('t'),
+    Opt::value("user", Flag::User).short('u').also(&["users"]),
+    Opt::flag("me", Flag::Me),
+    Opt::value("nodelist", Flag::Nodes).short('w').also(&["nodes"]),
+    Opt::value("format", Flag::Letters).short('o'),
+    Opt::value("Format", Flag::Names).short('O'),
+    Opt::flag("long", Flag::Long).short('l'),
+    Opt::flag("start", Flag::Start),
+    Opt::value("sort", Flag::Sort).short('S'),
+    Opt::flag("array", Flag::Array).short('r'),
+    Opt::flag("priority", Flag::Priority).short('P'),
+    Opt::flag("noheader", Flag::NoHeader).short('h'),
+    Opt::flag("noconvert", Flag::NoConvert),
+    Opt::value("iterate", Flag::Iterate).short('i'),
+    Opt::value("clusters", Flag::Clusters).short('M').also(&["cluster"]),
+    Opt::flag("help", Flag::Help).also(&["usage"]),
+    Opt::flag("version", Flag::Version).short('V'),
+    Opt::flag("all", Flag::Harmless).short('a'),
+    Opt::flag("hide", Flag::Harmless),
+    Opt::flag("local", Flag::Harmless),
+    Opt::flag("array-unique", Flag::Refused("use --array")),
+    Opt::flag("federation", Flag::Refused(NO_FEDERATION)),
+    Opt::flag("sibling", Flag::Refused(NO_FEDERATION)),
+    Opt::flag("json", Flag::Refused(TEXT_ONLY)),
+    Opt::flag("yaml", Flag::Refused(TEXT_ONLY)),
+    Opt::value("licenses", Flag::Refused("berth has no licenses")).short('L'),
+    Opt::value("qos", Flag::Refused("berth has no QOS")).short('q'),
+    Opt::value("reservation", Flag::Refused("berth has no named reservations")).short('R'),
+    Opt::optional("steps", Flag::Refused("a job's only step is its script")).short('s'),
+    Opt::flag("verbose", Flag::Refused(NO_TRACE)).short('v'),
+];
+
+/// Variables, each with the option that it sets.
+const VARIABLES: &[(&str, &str)] = &[
+    ("SLURM_CLUSTERS", "clusters"),
+    ("SQUEUE_ACCOUNT", "account"),
+    ("SQUEUE_ARRAY", "array"),
+    ("SQUEUE_ARRAY_UNIQUE", "array-unique"),
+    ("SQUEUE_FEDERATION", "federation"),
+    ("SQUEUE_LICENSES", "licenses"),
+    ("SQUEUE_NAMES", "name"),
+    ("SQUEUE_PARTITION", "partition"),
+    ("SQUEUE_PRIORITY", "priority"),
+    ("SQUEUE_QOS", "qos"),
+    ("SQUEUE_SIBLING", "sibling"),
+    ("SQUEUE_SORT", "sort"),
+    ("SQUEUE_STATES", "states"),
+    ("SQUEUE_USERS", "user"),
+];
+
+#[derive(Default)]
+struct Request {
+    filter: JobFilter,
+    table: QueueTable,
+    states: Option<Vec<JobState>>,
+    format: Format,
+    sort: Option<String>,
+    start: bool,
+    /// `-j` came with no value, which is then the next operand.
+    awaits_jobs: bool,
+}
+
+pub fn main(args: Vec<OsString>) -> ExitCode {
+    finish(Command::Squeue.name(), run(args))
+}
+
+fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
+    let mut listing = Listing::new(Command::Squeue, "slurm_load_jobs error: ")?;
+    let mut request = Request::default();
+    for item in from_environment(OPTIONS, VARIABLES).chain(Parser::new(OPTIONS, args)) {
+        match item? {
+            Item::Option(given) => match given.opt.id {
+                Flag::Help => return print(HELP),
+                Flag::Version => return print_version(),
+                _ => request.set(&given, &mut listing)?,
+            },
+            Item::Operand(word) if std::mem::take(&mut request.awaits_jobs) => {
+                request.add_jobs(&word.to_string_lossy())?
+            }
+            Item::Operand(word) => return Err(unrecognized(&word)),
+        }
+    }
+    let layout = request.layout(listing.dated)?;
+    listing.query.columns = layout.fields("raw_id");
+    listing.query.order = request.order()?;
+    listing.query.filter = Some(JobFilter { states: request.states(), ..request.filter.clone() });
+    let must_exist = request.filter.jobs.len() == 1;
+    listing.query.table = Some(Table::Queue(QueueTable { must_exist, ..request.table }));
+    listing.repeat(|listing| {
+        listing.print(
+            |out, cluster| listing.write_head(out, cluster, &layout),
+            |out, row| layout.write_row(out, &listing.style, row),
+        )
+    })
+}
+
+impl Request {
+    fn set(&mut self, given: &Given<Flag>, listing: &mut Listing) -> Result<(), Error> {
+        let text = given.text();
+        match given.opt.id {
+            Flag::Account => self.filter.accounts = list(given)?,
+            Flag::Jobs if given.value.is_none() => self.awaits_jobs = true,
+            Flag::Jobs => self.add_jobs(&text)?,
+            Flag::Name => self.filter.names = list(given)?,
+            Flag::Partition => self.filter.partitions = list(given)?,
+            Flag::States => {
+                let invalid = |error| Error::new(format!("Invalid job state specified: {error}"));
+                self.states = Some(parse_job_states(&text).map_err(invalid)?);
+            }
+            Flag::User => {
+                self.filter.uids = list(given)?.iter().map(|name| uid_of(name)).collect::<Result<_, _>>()?
+            }
+            Flag::Me => self.filter.uids = vec![getuid().as_raw()],
+            Flag::Nodes => {
+                self.filter.nodes =
+                    filled(given, hostlist::expand(&text)?.into_iter().map(node_name).collect())?
+            }
+            Flag::Letters => self.format.letters = Some(text.into_owned()),
+            Flag::Names => self.format.names = Some(text.into_owned()),
+            Flag::Long => listing.dated = true,
+            Flag::Start => self.start = true,
+            Flag::Sort => self.sort = Some(text.into_owned()),
+            Flag::Array => self.table.row_per_task = true,
+            Flag::Priority => self.table.row_per_partition = true,
+            Flag::NoHeader => listing.no_header = true,
+            Flag::NoConvert => listing.style.units = Units::MEGABYTES,
+            Flag::Iterate => listing.iterate_s = Some(parse_number(&text, 1..=u32::MAX)?),
+            Flag::Clusters => listing.query.clusters = list(given)?,
+            Flag::Refused(why) => return Err(Error::unsupported(given.opt.long, why)),
+            Flag::Harmless | Flag::Help | Flag::Version => {}
+        }
+        Ok(())
+    }
+
+    fn add_jobs(&mut self, text: &str) -> Result<(), Error> {
+        let invalid = |error| Error::new(format!("Invalid job id: {error}"));
+        self.filter.jobs.extend(parse_job_refs(text).map_err(invalid)?);
+        Ok(())
+    }
+
+    fn layout(&self, long: bool) -> Result<Layout, Error> {
+        let fallback = match (self.start, long, variable("SQUEUE_FORMAT"), variable("SQUEUE_FORMAT2")) {
+            (true, ..) => Format { letters: Some(START_FORMAT.into()), names: None },
+            (_, true, ..) => Format { letters: Some(LONG_FORMAT.into()), names: None },
+            (.., letters, names) => Format { names: names.filter(|_| letters.is_none()), letters },
+        };
+        let given = self.format.letters.is_some() || self.format.names.is_some();
+        match if given { &self.format } else { &fallback }.layout(&SQUEUE)? {
+            Some(layout) => Ok(layout),
+            None => Ok(SQUEUE.letters(DEFAULT_FORMAT)?),
+        }
+    }
+
+    fn states(&self) -> Vec<i32> {
+        let states: &[JobState] = match self.states.as_deref() {
+            // An empty list would select every job, whereas this state is only ever in the history.
+            Some([]) => &[JobState::Requeued],
+            Some(states) => states,
+            None if self.start => &[JobState::Pending],
+            None => &[JobState::Pending, JobState::Running, JobState::Completing],
+        };
+        states.iter().copied().map(i32::from).collect()
+    }
+
+    /// As in Slurm, ties go to the newest job, but to the oldest among those that start together.
+    fn order(&self) -> Result<Vec<SortKey>, Error> {
+        let sort = self.sort.as_deref().unwrap_or(if self.start { "S" } else { "P,t,-p" });
+        let ties = if sort.ends_with('S') { ["F", "K"] } else { ["-F", "K"] };
+        Ok(split_list(sort).chain(ties).map(|item| SQUEUE.order(item)).collect::<Result<_, _>>()?)
+    }
+}
+
+fn node_name(name: String) -> String {
+    let host = (name == "localhost").then(gethostname).and_then(Result::ok);
+    host.and_then(|host| Some(host.to_str()?.split('.').next()?.to_owned())).unwrap_or(name)
+}

@@ -1,0 +1,133 @@
+//! Unfinished attempts from live state and finished ones from the history, for `sacct`.
+//!
+//! The two are read at the same entry of the log, so each attempt is in exactly one of them.
+
+use std::cmp::Reverse;
+
+use berth_proto::{self as pb, JobState};
+use berth_slurm::fields::wire::{Encoder, Mark};
+use berth_slurm::fields::{Context, JobRow, Jobs, Value};
+use berth_state::{Job, JobId, Matcher, Time};
+use berth_storage::HistoryQuery;
+use tonic::Status;
+
+use super::{Output, Plan, Source, Stop};
+
+/// The history has no order, so an answer is held, encoded, until it can be sorted.
+const MAX_ANSWER_BYTES: usize = 512 << 20;
+
+/// The encoded rows of one attempt.
+struct Entry {
+    task: (JobId, u32),
+    attempt: u32,
+    from: Mark,
+    to: Mark,
+}
+
+pub fn write(
+    context: &Context,
+    source: Source,
+    filter: &pb::JobFilter,
+    table: &pb::AccountingTable,
+    plan: &Plan<Jobs>,
+    out: &mut Output,
+) -> Result<(), Stop> {
+    let batch_steps =
+        table.steps.iter().filter(|step| step.step == "batch").filter_map(|step| step.job.clone());
+    let jobs: Vec<_> = filter.jobs.iter().cloned().chain(batch_steps).collect();
+    if jobs.is_empty() && !table.steps.is_empty() {
+        return Ok(());
+    }
+    let window = Window::new(table, context.now, !jobs.is_empty());
+    let any_state = pb::JobFilter { jobs, states: Vec::new(), ..filter.clone() };
+    let wanted = Matcher::new(context.state, &any_state);
+    let whole_jobs = pb::JobFilter { jobs: filter.jobs.clone(), ..pb::JobFilter::default() };
+    let whole = Matcher::new(context.state, &whole_jobs);
+
+    let (mut encoder, mut entries) = (Encoder::default(), Vec::new());
+    let mut add = |job: &Job| {
+        if !window.holds(job) || !(table.gids.is_empty() || table.gids.contains(&job.owner.gid)) {
+            return Ok(());
+        }
+        let own_row = table.steps.is_empty() || (!filter.jobs.is_empty() && whole.matches(job));
+        let step_row = !table.without_steps && job.start.is_some();
+        let (only, from) = (wanted.tasks(job), encoder.mark());
+        encode(&mut encoder, plan, &JobRow::new(context, job, only.as_ref()), own_row, step_row);
+        let task = (job.origin(), job.array.as_ref().map_or(0, |part| part.tasks.first()));
+        entries.push(Entry { task, attempt: job.attempt, from, to: encoder.mark() });
+        check_size(encoder.bytes() + entries.len() * size_of::<Entry>())
+    };
+    let unfinished = [JobState::Pending, JobState::Running, JobState::Completing].map(i32::from).into();
+    let live = context.state.select(&pb::JobFilter { states: unfinished, ..any_state.clone() });
+    live.into_iter().try_for_each(|job| add(job))?;
+    let query = HistoryQuery {
+        jobs: any_state.jobs.iter().map(|named| named.id).collect(),
+        uids: filter.uids.clone(),
+        since: Some(window.since),
+        until: Some(window.until),
+    };
+    source.scan(&query, |job| if wanted.matches(&job) { add(&job) } else { Ok(()) })?;
+
+    if table.duplicates {
+        entries.sort_unstable_by_key(|entry| (entry.task, entry.attempt));
+    } else {
+        entries.sort_unstable_by_key(|entry| (entry.task, Reverse(entry.attempt)));
+        entries.dedup_by_key(|entry| entry.task);
+    }
+    entries.iter().try_for_each(|entry| out.copy(&encoder, entry.from, entry.to))
+}
+
+fn encode(encoder: &mut Encoder, plan: &Plan<Jobs>, row: &JobRow, own_row: bool, step_row: bool) {
+    if own_row {
+        plan.columns.iter().for_each(|field| encoder.push(&(field.get)(row)));
+    }
+    if step_row {
+        plan.columns.iter().for_each(|field| encoder.push(&field.step.map_or(Value::Absent, |get| get(row))));
+    }
+}
+
+fn check_size(bytes: usize) -> Result<(), Status> {
+    if bytes <= MAX_ANSWER_BYTES {
+        return Ok(());
+    }
+    let limit = MAX_ANSWER_BYTES >> 20;
+    Err(Status::invalid_argument(format!(
+        "the answer is over {limit} MiB: ask for less time or fewer fields"
+    )))
+}
+
+/// Which attempts `--starttime`, `--endtime` and `--state` select.
+struct Window<'a> {
+    table: &'a pb::AccountingTable,
+    since: Time,
+    until: Time,
+    /// A job that is asked for by id is shown even if it has never been eligible.
+    by_id: bool,
+}
+
+impl<'a> Window<'a> {
+    fn new(table: &'a pb::AccountingTable, now: Time, by_id: bool) -> Self {
+        Self {
+            table,
+            since: table.since_ms.map_or(now, Time),
+            until: table.until_ms.map_or(now, Time),
+            by_id,
+        }
+    }
+
+    fn holds(&self, job: &Job) -> bool {
+        if !self.table.by_state {
+            return self.meets(if self.by_id { Some(job.submit) } else { job.eligible }, job.end);
+        }
+        self.table.states().any(|state| match state {
+            JobState::Pending => self.meets(job.eligible, job.start.or(job.end)),
+            JobState::Running => self.meets(job.start, job.end),
+            _ => state == job.state && self.meets(job.end, job.end),
+        })
+    }
+
+    /// Whether the window meets a span of time that may not have begun, or not have ended.
+    fn meets(&self, from: Option<Time>, to: Option<Time>) -> bool {
+        from.is_some_and(|from| from <= self.until) && to.is_none_or(|to| to >= self.since)
+    }
+}

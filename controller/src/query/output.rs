@@ -1,0 +1,67 @@
+//! Gathers rows into chunks, and sends each as it fills.
+
+use std::mem::take;
+use std::ops::ControlFlow;
+
+use berth_proto as pb;
+use berth_slurm::fields::wire::{Encoder, Mark};
+use berth_slurm::fields::{Field, Table};
+use tonic::Status;
+
+/// Why an answer ends early.
+pub enum Stop {
+    CallerLeft,
+    Failed(Status),
+}
+
+impl From<Status> for Stop {
+    fn from(status: Status) -> Self {
+        Self::Failed(status)
+    }
+}
+
+pub struct Output<'a> {
+    encoder: Encoder,
+    emit: &'a mut dyn FnMut(pb::Rows) -> ControlFlow<()>,
+    /// These two leave with the first chunk.
+    cluster: String,
+    warnings: Vec<String>,
+}
+
+impl<'a> Output<'a> {
+    pub fn new(cluster: &str, emit: &'a mut dyn FnMut(pb::Rows) -> ControlFlow<()>) -> Self {
+        Self { encoder: Encoder::default(), emit, cluster: cluster.to_owned(), warnings: Vec::new() }
+    }
+
+    pub fn warn(&mut self, warning: String) {
+        self.warnings.push(warning);
+    }
+
+    pub fn row<'r, T: Table>(&mut self, columns: &[&Field<T>], row: &'r T::Row<'r>) -> Result<(), Stop> {
+        self.make_room()?;
+        for field in columns {
+            self.encoder.push(&(field.get)(row));
+        }
+        Ok(())
+    }
+
+    /// Adds whole rows that are already encoded.
+    pub fn copy(&mut self, source: &Encoder, from: Mark, to: Mark) -> Result<(), Stop> {
+        self.make_room()?;
+        self.encoder.copy(source, from, to);
+        Ok(())
+    }
+
+    fn make_room(&mut self) -> Result<(), Stop> {
+        if self.encoder.is_full() { self.flush() } else { Ok(()) }
+    }
+
+    /// Sends what has been gathered, even if that is nothing.
+    pub fn flush(&mut self) -> Result<(), Stop> {
+        let (cluster, warnings) = (take(&mut self.cluster), take(&mut self.warnings));
+        match (self.emit)(pb::Rows { cluster, warnings, ..self.encoder.take() }) {
+            ControlFlow::Continue(()) => Ok(()),
+            ControlFlow::Break(()) => Err(Stop::CallerLeft),
+        }
+    }
+}

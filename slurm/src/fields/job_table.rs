@@ -1,0 +1,336 @@
+//! The fields of jobs.
+
+use berth_proto::JobState;
+use berth_proto::memory::Kind::{PerCpuMb, PerNodeMb};
+use berth_state::Time;
+
+use super::Value::{self, Absent, Elapsed, Megabytes};
+use super::{Field, Getter, Jobs, Unknown};
+use crate::values::{format_dependencies, state_code, state_name};
+
+const fn field(name: &'static str, get: Getter<Jobs>) -> Field<Jobs> {
+    Field::<Jobs>::new(name, get)
+}
+
+/// A field of `squeue` for a feature that no job here uses, with what Slurm prints then.
+const fn unused(
+    letters: &'static str,
+    names: &'static str,
+    header: &'static str,
+    word: &'static str,
+) -> Field<Jobs> {
+    field("unused", |_| Absent).listed(letters, names, header).or(word)
+}
+
+/// The same for `sacct`.
+const fn unaccounted(names: &'static str, width: i16) -> Field<Jobs> {
+    field("unused", |_| Absent).sacct(names, width)
+}
+
+fn time<'a>(time: Option<Time>) -> Value<'a> {
+    Value::time(time.map(|time| time.0))
+}
+
+fn hosts(names: &[String]) -> Value<'_> {
+    Value::hosts(names.iter().map(String::as_str))
+}
+
+pub static JOB_FIELDS: &[Field<Jobs>] = &[
+    // Who and what.
+    field("id", |r| r.full_id())
+        .listed("i", "JobArrayID", "JOBID")
+        .sacct("JobID", -12)
+        .in_step(|r| r.batch_id())
+        .ordered_by(|r| Value::Task { array: r.job.origin().0, index: r.first_task() }),
+    field("raw_id", |r| Value::number(r.job.id.0))
+        .listed("A", "JobID", "JOBID")
+        .sacct("JobIDRaw", -12)
+        .in_step(|r| Value::text(format!("{}.batch", r.job.id))),
+    field("origin_id", |r| Value::number(r.job.origin().0)).listed("F", "ArrayJobID", "ARRAY_JOB_ID"),
+    field("array_id", |r| r.job.array.as_ref().map_or(Absent, |part| Value::number(part.id.0))),
+    field("tasks", |r| r.task_ids())
+        .listed("K", "ArrayTaskID", "ARRAY_TASK_ID")
+        .or("N/A")
+        .ordered_by(|r| Value::number(r.first_task())),
+    field("throttle", |r| r.throttle().map_or(Absent, Value::number)),
+    field("name", |r| Value::text(&r.job.spec.name))
+        .listed("j", "Name", "NAME")
+        .sacct("JobName", 10)
+        .in_step(|_| Value::text("batch")),
+    field("user", |r| Value::text(&r.job.owner.name)).listed("u", "UserName", "USER").sacct("User", 9),
+    field("uid", |r| Value::number(r.job.owner.uid)).listed("U", "UserID", "UID").sacct("UID", 6),
+    field("group", |r| Value::text(&r.job.owner.group_name))
+        .listed("g", "GroupName", "GROUP")
+        .sacct("Group", 9),
+    field("gid", |r| Value::number(r.job.owner.gid)).listed("G", "GroupID", "GROUP").sacct("GID", 6),
+    field("account", |r| Value::filled(&r.job.spec.account))
+        .listed("a", "Account", "ACCOUNT")
+        .sacct("Account", 10)
+        .also_in_step(),
+    field("partition", |r| Value::list(r.partitions))
+        .listed("P", "Partition", "PARTITION")
+        .sacct("Partition", 10),
+    field("cluster", |r| Value::text(r.context.state.site().name()))
+        .listed("", "Cluster", "CLUSTER")
+        .sacct("Cluster", 10)
+        .also_in_step(),
+    field("qos", |_| Value::text("normal")).listed("q", "QOS", "QOS").sacct("QOS", 10),
+    field("comment", |r| Value::filled(&r.job.spec.comment))
+        .listed("k", "Comment", "COMMENT")
+        .sacct("Comment", 14),
+    // State.
+    field("state", |r| Value::text(state_name(r.job.state))).listed("T", "State", "STATE"),
+    field("state_code", |r| Value::text(state_code(r.job.state))).listed("t", "StateCompact", "ST"),
+    field("accounted_state", |r| r.accounted_state()).sacct("State", 10).in_step(|r| r.batch_state()),
+    field("reason", |r| Value::text(r.reason())).listed("r", "Reason", "REASON"),
+    field("waiting_reason", |r| {
+        Value::text(if r.job.state == JobState::Pending { r.reason() } else { "None" })
+    })
+    .sacct("Reason", 22),
+    field("nodes_or_reason", |r| r.nodes_or_reason()).listed("R", "ReasonList", "NODELIST(REASON)").or(""),
+    field("failure", |r| r.job.exit.as_ref().map_or(Absent, |exit| Value::filled(&exit.failure)))
+        .listed("", "system_comment", "SYSTEM_COMMENT")
+        .sacct("SystemComment", 15),
+    field("dependency", |r| {
+        r.job.dependencies.as_ref().map_or(Absent, |d| Value::filled(format_dependencies(d)))
+    })
+    .listed("E", "Dependency", "DEPENDENCY"),
+    field("priority", |r| Value::number(r.priority()))
+        .listed("Q", "PriorityLong", "PRIORITY")
+        .sacct("Priority", 10),
+    field("priority_fraction", |r| Value::Fraction(r.priority())).listed("p", "Priority", "PRIORITY"),
+    field("nice", |r| Value::number(r.job.spec.nice)).listed("y", "Nice", "NICE"),
+    field("requeue", |r| Value::number(r.job.spec.requeue())).listed("", "Requeue", "REQUEUE"),
+    field("restarts", |r| Value::number(r.job.attempt)).listed("", "RestartCnt", "RESTART_COUNT"),
+    field("exit_code", |r| r.exit_code()),
+    field("wait_status", |r| Value::number(u64::from(r.exit().0) << 8 | u64::from(r.exit().1))).listed(
+        "",
+        "exit_code",
+        "EXIT_CODE",
+    ),
+    // How the script of a job that was stopped ended shows only in its step.
+    field("accounted_exit_code", |r| match r.job.state {
+        JobState::Failed => r.exit_code(),
+        _ => Value::Exit { code: 0, signal: 0 },
+    })
+    .sacct("ExitCode", 8)
+    .in_step(|r| r.exit_code()),
+    // Times.
+    field("submit", |r| time(Some(r.job.submit)))
+        .listed("V", "SubmitTime", "SUBMIT_TIME")
+        .sacct("Submit", 19)
+        .in_step(|r| time(r.job.start)),
+    field("eligible", |r| time(r.eligible()))
+        .listed("", "EligibleTime", "ELIGIBLE_TIME")
+        .or("N/A")
+        .sacct("Eligible", 19)
+        .or("Unknown")
+        .in_step(|r| time(r.job.start)),
+    field("accrue", |r| time(r.eligible())).listed("", "AccrueTime", "ACCRUE_TIME").or("N/A"),
+    field("start", |r| time(r.start())).sacct("Start", 19).or("Unknown").also_in_step(),
+    field("end", |r| time(r.job.end)).sacct("End", 19).or("Unknown").also_in_step(),
+    field("expected_start", |r| time(r.expected_start()))
+        .listed("S", "StartTime", "START_TIME")
+        .or("N/A")
+        .ordered_by(|r| time(r.expected_start().or(Some(Time::NEVER)))),
+    field("expected_end", |r| time(r.expected_end())),
+    field("end_or_none", |r| match r.expected_end() {
+        None if r.limit().is_none() => Value::text("NONE"),
+        end => time(end),
+    })
+    .listed("e", "EndTime", "END_TIME")
+    .or("N/A"),
+    field("time_limit", |r| Value::Limit(r.job.spec.time_limit_s))
+        .listed("l", "TimeLimit", "TIME_LIMIT")
+        .sacct("Timelimit", 10),
+    field("time_limit_minutes", |r| {
+        r.limit().map_or(Value::text("UNLIMITED"), |s| Value::number(s.div_ceil(60)))
+    })
+    .sacct("TimelimitRaw", 10),
+    field("time_left", |r| r.time_left()).listed("L", "TimeLeft", "TIME_LEFT"),
+    field("elapsed", |r| Elapsed(r.elapsed()))
+        .listed("M", "TimeUsed", "TIME")
+        .sacct("Elapsed", 10)
+        .also_in_step(),
+    field("elapsed_seconds", |r| Value::number(r.elapsed())).sacct("ElapsedRaw", 10).also_in_step(),
+    field("pending_seconds", |r| Value::number(r.seconds_between(Some(r.job.submit), r.start()))).listed(
+        "",
+        "PendingTime",
+        "PENDING_TIME",
+    ),
+    field("waited", |r| Elapsed(r.waited())).sacct("Reserved", 10),
+    field("cpu_waited", |r| Elapsed(r.waited().saturating_mul(r.asked_cpus()))).sacct("ResvCPU", 10),
+    field("cpu_waited_seconds", |r| Value::number(r.waited().saturating_mul(r.asked_cpus())))
+        .sacct("ResvCPURAW", 10),
+    field("cpu_time", |r| Elapsed(r.elapsed().saturating_mul(r.cpus())))
+        .sacct("CPUTime", 10)
+        .in_step(|r| Elapsed(r.elapsed().saturating_mul(r.in_batch().cpus))),
+    field("cpu_seconds", |r| Value::number(r.elapsed().saturating_mul(r.cpus())))
+        .sacct("CPUTimeRAW", 10)
+        .in_step(|r| Value::number(r.elapsed().saturating_mul(r.in_batch().cpus))),
+    // Resources.
+    field("cpus", |r| Value::number(r.cpus()))
+        .listed("C", "NumCPUs", "CPUS")
+        .sacct("AllocCPUS,NCPUS", 10)
+        .in_step(|r| Value::number(r.in_batch().cpus)),
+    field("max_cpus", |r| Value::number(r.cpus())).listed("", "MaxCPUs", "MAX_CPUS"),
+    field("asked_cpus", |r| Value::number(r.asked_cpus()))
+        .sacct("ReqCPUS", 8)
+        .in_step(|r| Value::number(r.in_batch().cpus)),
+    field("cpus_per_task", |r| Value::number(r.cpus_per_task())).listed("", "cpus-per-task", "CPUS_PER_TASK"),
+    field("min_cpus", |r| {
+        Value::number(r.cpus_per_task() * u64::from(r.job.resources().tasks_per_node.max(1)))
+    })
+    .listed("c", "MinCpus", "MIN_CPUS"),
+    field("task_count", |r| Value::number(r.task_count())).listed("", "NumTasks", "TASKS"),
+    field("step_tasks", |_| Absent).sacct("NTasks", 8).in_step(|_| Value::Number(1)),
+    field("tasks_per_node", |r| Value::number(r.job.resources().tasks_per_node)).listed(
+        "",
+        "NTPerNode",
+        "NTASKS_PER_NODE",
+    ),
+    field("node_count", |r| Value::number(r.node_count())).listed("D", "NumNodes", "NODES"),
+    field("node_range", |r| r.node_range()),
+    field("max_nodes", |r| Value::number(r.max_nodes())).listed("", "MaxNodes", "MAX_NODES"),
+    field("asked_nodes", |r| Value::number(r.asked_nodes()))
+        .sacct("ReqNodes", 8)
+        .in_step(|_| Value::Number(1)),
+    field("allocated_nodes", |r| Value::number(r.job.shares.len()))
+        .sacct("AllocNodes", 10)
+        .in_step(|_| Value::Number(1)),
+    field("accounted_nodes", |r| Value::number(r.allocated().map_or(r.asked_nodes(), |tres| tres.nodes)))
+        .sacct("NNodes", 8)
+        .in_step(|_| Value::Number(1)),
+    field("node_list", |r| r.node_list())
+        .listed("N", "NodeList", "NODELIST")
+        .or("")
+        .sacct("NodeList", 15)
+        .or("None assigned")
+        .in_step(|r| r.batch_host()),
+    field("batch_host", |r| r.batch_host()).listed("B", "BatchHost", "EXEC_HOST").or("n/a"),
+    field("required_nodes", |r| hosts(&r.job.resources().required_nodes))
+        .listed("n", "ReqNodes", "REQ_NODES")
+        .or(""),
+    field("excluded_nodes", |r| hosts(&r.job.resources().excluded_nodes))
+        .listed("x", "ExcNodes", "EXC_NODES")
+        .or(""),
+    field("oversubscribe", |r| Value::text(if r.job.resources().exclusive { "NO" } else { "OK" })).listed(
+        "h",
+        "OverSubscribe",
+        "OVER_SUBSCRIBE",
+    ),
+    field("memory", |r| Megabytes(r.memory().map_or(0, |(PerNodeMb(mb) | PerCpuMb(mb))| mb))).listed(
+        "m",
+        "MinMemory",
+        "MIN_MEMORY",
+    ),
+    field("memory_per", |r| {
+        Value::text(if matches!(r.memory(), Some(PerCpuMb(_))) { "CPU" } else { "Node" })
+    }),
+    field("asked_memory", |r| Megabytes(r.asked().memory_mb)).sacct("ReqMem", 10),
+    field("tres", |r| Value::Tres(r.allocated().unwrap_or_else(|| r.asked()))).listed(
+        "",
+        "tres-alloc",
+        "TRES_ALLOC",
+    ),
+    field("asked_tres", |r| Value::Tres(r.asked())).sacct("ReqTRES", 10),
+    field("allocated_tres", |r| r.allocated().map_or(Absent, Value::Tres))
+        .sacct("AllocTRES", 10)
+        .in_step(|r| Value::Tres(r.in_batch())),
+    // The script's process.
+    field("command", |r| r.command()).listed("o", "Command", "COMMAND"),
+    field("work_dir", |r| r.process(|p| Value::path(&p.work_dir)))
+        .listed("Z", "WorkDir", "WORK_DIR")
+        .sacct("WorkDir", 20),
+    field("submit_host", |r| r.process(|p| Value::filled(&p.submit_host))).listed(
+        "",
+        "AllocNodes",
+        "ALLOC_NODES",
+    ),
+    field("stdin", |r| r.stream(|streams| streams.stdin)).listed("", "StdIn", "STDIN"),
+    field("stdout", |r| r.stream(|streams| streams.stdout)).listed("", "StdOut", "STDOUT"),
+    field("stderr", |r| r.stream(|streams| streams.stderr)).listed("", "StdErr", "STDERR"),
+    field("is_batch", |_| Value::Number(1)).listed("", "BatchFlag", "BATCH_FLAG"),
+    // Features that no job here uses.
+    field("derived_exit_code", |_| Value::Exit { code: 0, signal: 0 }).sacct("DerivedExitCode", 15),
+    field("suspended", |_| Elapsed(0)).sacct("Suspended", 10).also_in_step(),
+    field("layout", |_| Absent).sacct("Layout", 9).in_step(|_| Value::text("Unknown")),
+    field("cpu_frequency", |_| Value::text("Unknown")).sacct("ReqCPUFreq", 10).in_step(|_| Value::Number(0)),
+    field("cpu_frequency_bound", |_| Value::text("Unknown"))
+        .sacct("ReqCPUFreqGov,ReqCPUFreqMax,ReqCPUFreqMin", 13)
+        .in_step(|_| Value::Number(0)),
+    field("qos_id", |_| Value::Number(1)).sacct("QOSRAW", 6),
+    field("wckey_id", |_| Value::Number(0)).sacct("WCKeyID", 10),
+    unaccounted("AdminComment", 15),
+    unaccounted("BlockID", 16),
+    unaccounted("Constraints,Container", 19),
+    unaccounted("McsLabel", 12),
+    unaccounted("Reservation", 20),
+    unaccounted("ReservationId", 8),
+    unaccounted("WCKey", 10),
+    unused("", "admin_comment", "ADMIN_COMMENT", "(null)"),
+    unused("", "BoardsPerNode", "BOARDS_PER_NODE", "0"),
+    unused("", "BurstBuffer", "BURST_BUFFER", "(null)"),
+    unused("", "BurstBufferState", "BURST_BUFFER_STATE", "(null)"),
+    unused("", "ClusterFeature", "CLUSTER_FEATURES", "(null)"),
+    unused("", "Container", "CONTAINER", "(null)"),
+    unused("O", "Contiguous", "CONTIGUOUS", "0"),
+    unused("I", "Cores", "CORES_PER_SOCKET", "*"),
+    unused("X", "CoreSpec", "CORE_SPEC", "N/A"),
+    unused("", "cpus-per-tres", "CPUS_PER_TRES", "N/A"),
+    unused("", "Deadline", "DEADLINE", "N/A"),
+    unused("", "DelayBoot", "DELAY_BOOT", "0:00"),
+    unused("", "DerivedEC", "DERIVED_EC", "0"),
+    unused("f", "Feature", "FEATURES", "(null)"),
+    unused("", "HetJobID", "HET_JOB_ID", "N/A"),
+    unused("", "HetJobIDSet", "HET_JOB_ID_SET", "N/A"),
+    unused("", "HetJobOffset", "HET_JOB_OFFSET", "N/A"),
+    unused("W", "Licenses", "LICENSES", "(null)"),
+    unused("", "MCSLabel", "MCSLABEL", "(null)"),
+    unused("", "mem-per-tres", "MEM_PER_TRES", "N/A"),
+    unused("", "MinTime", "TIME_MIN", "0:00"),
+    unused("d", "MinTmpDisk", "MIN_TMP_DISK", "0"),
+    unused("", "Network", "NETWORK", "(null)"),
+    unused("", "NTPerBoard", "NTASKS_PER_BOARD", "0"),
+    unused("", "NTPerCore", "NTASKS_PER_CORE", "N/A"),
+    unused("", "NTPerSocket", "NTASKS_PER_SOCKET", "N/A"),
+    unused("", "Origin", "ORIGIN", "NA"),
+    unused("", "OriginRaw", "ORIGIN_RAW", "NA"),
+    unused("", "PreemptTime", "PREEMPT_TIME", "N/A"),
+    unused("", "Prefer", "PREFER", "(null)"),
+    unused("", "Profile", "PROFILE", "NotSet"),
+    unused("", "Reboot", "REBOOT", "0"),
+    unused("", "ReqSwitch", "REQ_SWITCH", "0"),
+    unused("v", "Reservation", "RESERVATION", "(null)"),
+    unused("", "ResizeTime", "RESIZE_TIME", "N/A"),
+    unused("Y", "SchedNodes", "SCHEDNODES", "(null)"),
+    unused("z", "SCT", "S:C:T", "*:*:*"),
+    unused("s", "SelectJobInfo", "", ""),
+    unused("", "SiblingsActive", "ACTIVE_SIBLINGS", "NA"),
+    unused("", "SiblingsActiveRaw", "ACTIVE_SIBLINGS_RAW", "NA"),
+    unused("", "SiblingsViable", "VIABLE_SIBLINGS", "NA"),
+    unused("", "SiblingsViableRaw", "VIALBLE_SIBLINGS_RAW", "NA"),
+    unused("H", "Sockets", "SOCKETS_PER_NODE", "*"),
+    unused("", "SPerBoard", "SOCKETS_PER_BOARD", "0"),
+    unused("J", "Threads", "THREADS_PER_CORE", "*"),
+    unused("", "tres-bind", "TRES_BIND", "N/A"),
+    unused("", "tres-freq", "TRES_FREQ", "N/A"),
+    unused("", "tres-per-job", "TRES_PER_JOB", "N/A"),
+    unused("b", "tres-per-node,Gres", "TRES_PER_NODE", "N/A"),
+    unused("", "tres-per-socket", "TRES_PER_SOCKET", "N/A"),
+    unused("", "tres-per-task", "TRES_PER_TASK", "N/A"),
+    unused("", "Wait4Switch", "WAIT4SWITCH", "0:00"),
+    unused("w", "WCKey", "WCKEY", "(null)"),
+];
+
+pub static SQUEUE_UNKNOWN: &[Unknown] = &[("", "AllocSID"), ("", "AssocID"), ("", "LastSchedEval")];
+
+/// The names of `sacct`'s fields whose true value berth does not have.
+pub static SACCT_UNKNOWN: &str = "\
+    AssocID AveCPU AveCPUFreq AveDiskRead AveDiskWrite AvePages AveRSS AveVMSize ConsumedEnergy
+    ConsumedEnergyRaw DBIndex Flags MaxDiskRead MaxDiskReadNode MaxDiskReadTask MaxDiskWrite MaxDiskWriteNode
+    MaxDiskWriteTask MaxPages MaxPagesNode MaxPagesTask MaxRSS MaxRSSNode MaxRSSTask MaxVMSize MaxVMSizeNode
+    MaxVMSizeTask MinCPU MinCPUNode MinCPUTask SubmitLine SystemCPU TotalCPU TRESUsageInAve TRESUsageInMax
+    TRESUsageInMaxNode TRESUsageInMaxTask TRESUsageInMin TRESUsageInMinNode TRESUsageInMinTask TRESUsageInTot
+    TRESUsageOutAve TRESUsageOutMax TRESUsageOutMaxNode TRESUsageOutMaxTask TRESUsageOutMin TRESUsageOutMinNode
+    TRESUsageOutMinTask TRESUsageOutTot UserCPU ALL";

@@ -1,0 +1,201 @@
+//! The fields of nodes, partitions and settings.
+
+use berth_proto::memory::Kind::{PerCpuMb, PerNodeMb};
+use berth_proto::{self as pb, PartitionState};
+
+use super::Grouping::{Least, Total};
+use super::Value::{self, Absent};
+use super::{Field, Getter, Site, Unknown};
+
+const fn field(name: &'static str, get: Getter<Site>) -> Field<Site> {
+    Field::<Site>::new(name, get)
+}
+
+/// A field for a feature that nothing here uses, with what Slurm prints then.
+const fn unused(
+    letters: &'static str,
+    names: &'static str,
+    header: &'static str,
+    word: &'static str,
+) -> Field<Site> {
+    field("unused", |_| Absent).listed(letters, names, header).or(word)
+}
+
+/// A size of nodes, which may differ within a row.
+macro_rules! size {
+    ($member:ident) => {
+        field(stringify!($member), |g| g.at_least(|def| def.$member.into()))
+            .ordered_by(|g| Value::number(g.least(|def| def.$member.into())))
+            .grouped(Least)
+    };
+}
+
+fn slashed<'a>(counts: &[u64]) -> Value<'a> {
+    Value::text(counts.iter().map(u64::to_string).collect::<Vec<_>>().join("/"))
+}
+
+fn yes_or_no<'a>(is_so: bool) -> Value<'a> {
+    Value::text(if is_so { "YES" } else { "NO" })
+}
+
+fn gres(def: &pb::NodeDef, count: fn(&pb::Gres) -> String) -> Value<'_> {
+    let format = |gres: &pb::Gres| match gres.r#type.as_str() {
+        "" => format!("{}:{}", gres.name, count(gres)),
+        kind => format!("{}:{kind}:{}", gres.name, count(gres)),
+    };
+    Value::filled(def.gres.iter().map(format).collect::<Vec<_>>().join(","))
+}
+
+/// For `sinfo` and for `scontrol`.
+fn partition_state(def: &pb::PartitionDef) -> (&'static str, &'static str) {
+    match def.state() {
+        PartitionState::Up => ("up", "UP"),
+        PartitionState::Down => ("down", "DOWN"),
+        PartitionState::Drain => ("drain", "DRAIN"),
+        PartitionState::Inactive => ("inact", "INACTIVE"),
+    }
+}
+
+/// For each CPU and for each node: one of the two is absent.
+fn default_memory<'a>(memory: Option<pb::Memory>) -> (Value<'a>, Value<'a>) {
+    match memory.and_then(|memory| memory.kind) {
+        Some(PerCpuMb(mb)) => (Value::number(mb), Absent),
+        Some(PerNodeMb(mb @ 1..)) => (Absent, Value::number(mb)),
+        _ => (Absent, Value::text("UNLIMITED")),
+    }
+}
+
+fn author(note: &pb::NodeNote) -> Value<'_> {
+    Value::text(if note.user.is_empty() { "berth" } else { &note.user })
+}
+
+pub static SITE_FIELDS: &[Field<Site>] = &[
+    // Partitions.
+    field("partition", |g| g.part(|p| Value::text(&p.def.name))).listed("R", "PartitionName", "PARTITION"),
+    field("marked_partition", |g| {
+        g.part(|p| Value::text(format!("{}{}", p.def.name, if p.def.is_default { "*" } else { "" })))
+    })
+    .listed("P", "Partition", "PARTITION")
+    .ordered_by(|g| g.part(|p| Value::text(&p.def.name))),
+    field("partition_position", |g| g.part(|p| Value::number(p.id.0))),
+    field("is_default", |g| g.part(|p| yes_or_no(p.def.is_default))),
+    field("available", |g| g.part(|p| Value::text(partition_state(&p.def).0))).listed(
+        "a",
+        "Available",
+        "AVAIL",
+    ),
+    field("partition_state", |g| g.part(|p| Value::text(partition_state(&p.def).1))),
+    field("max_time", |g| g.part(|p| Value::Limit(p.def.max_time_s))).listed("l", "Time", "TIMELIMIT"),
+    field("default_time", |g| g.part(|p| p.def.default_time_s.map_or(Absent, Value::Limit)))
+        .listed("L", "DefaultTime", "DEFAULTTIME")
+        .or("n/a"),
+    field("partition_memory_per_cpu", |g| g.part(|p| default_memory(p.def.default_memory).0)),
+    field("partition_memory_per_node", |g| g.part(|p| default_memory(p.def.default_memory).1)),
+    // Nodes.
+    field("node", |g| g.def(|def| Value::text(&def.name)))
+        .listed("n", "NodeHost", "HOSTNAMES")
+        .or("")
+        .ordered_by(|g| g.name_key()),
+    field("node_list", |g| g.node_list())
+        .listed("N", "NodeList", "NODELIST")
+        .or("")
+        .grouped(Total)
+        .ordered_by(|g| g.name_key()),
+    field("node_count", |g| Value::number(g.nodes.len())).listed("D", "Nodes", "NODES").grouped(Total),
+    field("nodes_busy_idle", |g| slashed(&g.node_counts()[..2]))
+        .listed("A", "NodeAI", "NODES(A/I)")
+        .grouped(Total)
+        .ordered_by(|g| Value::number(g.node_counts()[0])),
+    field("node_counts", |g| slashed(&g.node_counts()))
+        .listed("F", "NodeAIOT", "NODES(A/I/O/T)")
+        .grouped(Total)
+        .ordered_by(|g| Value::number(g.node_counts()[0])),
+    field("cpu_counts", |g| slashed(&g.cpu_counts()))
+        .listed("C", "CPUsState", "CPUS(A/I/O/T)")
+        .grouped(Total)
+        .ordered_by(|g| Value::number(g.cpu_counts()[0])),
+    field("total_cpus", |g| Value::number(g.configured().cpus)).grouped(Total),
+    field("tres", |g| Value::Tres(g.configured())).grouped(Total),
+    field("partitions", |g| g.partitions()),
+    size!(cpus).listed("c", "CPUs", "CPUS"),
+    size!(memory_mb).listed("m", "Memory", "MEMORY"),
+    size!(sockets).listed("X", "Sockets", "SOCKETS"),
+    size!(cores_per_socket).listed("Y", "Cores", "CORES"),
+    size!(threads_per_core).listed("Z", "Threads", "THREADS"),
+    size!(weight).listed("w", "Weight", "WEIGHT"),
+    field("layout", |g| {
+        let (sockets, cores) = (g.plus(|def| def.sockets.into()), g.plus(|def| def.cores_per_socket.into()));
+        Value::text(format!("{sockets}:{cores}:{}", g.plus(|def| def.threads_per_core.into())))
+    })
+    .listed("z", "SocketCoreThread", "S:C:T")
+    .grouped(Least),
+    field("features", |g| g.def(|def| Value::list(&def.features))).listed("f", "Features", "AVAIL_FEATURES"),
+    field("active_features", |g| g.def(|def| Value::list(&def.features))).listed(
+        "b",
+        "features_act",
+        "ACTIVE_FEATURES",
+    ),
+    field("gres", |g| g.def(|def| gres(def, |gres| gres.count.to_string()))).listed("G", "Gres", "GRES"),
+    // No job can ask for a generic resource.
+    field("gres_used", |g| g.def(|def| gres(def, |_| "0(IDX:N/A)".to_owned()))).listed(
+        "",
+        "GresUsed",
+        "GRES_USED",
+    ),
+    field("allocated_cpus", |g| Value::number(g.allocated().cpus)),
+    field("allocated_memory", |g| Value::number(g.allocated().memory_mb)).listed("", "AllocMem", "ALLOCMEM"),
+    field("allocated_tres", |g| Value::Tres(g.allocated())),
+    field("state", |g| g.node_state(|s| s.word(false)))
+        .listed("T", "StateLong", "STATE")
+        .or("n/a")
+        .ordered_by(|g| g.node_state(|s| s.rank())),
+    field("state_code", |g| g.node_state(|s| s.word(true)))
+        .listed("t", "StateCompact", "STATE")
+        .or("n/a")
+        .ordered_by(|g| g.node_state(|s| s.rank())),
+    field("state_flags", |g| g.node_state(|s| Value::text(s.with_flags()))),
+    field("state_complete", |g| g.node_state(|s| Value::text(s.with_flags().to_ascii_lowercase())))
+        .listed("", "StateComplete", "STATECOMPLETE")
+        .or("n/a"),
+    field("reason", |g| g.note(|note| Value::text(&note.reason))).listed("E", "Reason", "REASON").or("none"),
+    field("reason_user", |g| g.note(author)).listed("u", "User", "USER").or("Unknown"),
+    field("reason_user_long", |g| g.note(author)).listed("U", "UserLong", "USER").or("Unknown"),
+    field("reason_time", |g| g.note(|note| Value::time(Some(note.time_ms))))
+        .listed("H", "TimeStamp", "TIMESTAMP")
+        .or("Unknown"),
+    // Settings.
+    field("cluster", |g| Value::text(g.state.site().name())),
+    field("default_memory_per_cpu", |g| default_memory(g.settings().default_memory).0),
+    field("default_memory_per_node", |g| default_memory(g.settings().default_memory).1),
+    field("enforce_partition_limits", |g| {
+        Value::text(if g.settings().enforce_partition_limits { "ANY" } else { "NO" })
+    }),
+    field("requeue_by_default", |g| Value::number(g.settings().requeue_by_default)),
+    field("kill_wait", |g| Value::number(g.settings().kill_wait_s)),
+    field("max_array_size", |g| Value::number(g.settings().max_array_size)),
+    field("max_jobs", |g| Value::number(g.settings().max_jobs)),
+    field("min_job_age", |g| Value::number(g.settings().min_job_age_s)),
+    field("next_job_id", |g| Value::number(g.state.last_job_id().0.saturating_add(1))),
+    field("return_to_service", |g| Value::number(g.settings().return_to_service)),
+    field("consumables", |g| {
+        Value::text(if g.settings().memory_is_consumable { "CR_CPU_MEMORY" } else { "CR_CPU" })
+    }),
+    field("node_timeout", |g| Value::number(g.settings().node_timeout_s)),
+    // Features that nothing here uses.
+    unused("S", "AllocNodes", "ALLOCNODES", "all"),
+    unused("V", "Cluster", "CLUSTER", "N/A"),
+    unused("", "Comment", "COMMENT", "(null)"),
+    unused("d", "Disk", "TMP_DISK", "0"),
+    unused("", "Extra", "EXTRA", "(null)"),
+    unused("g", "Groups", "GROUPS", "all"),
+    unused("B", "MaxCPUsPerNode", "MAX_CPUS_PER_NODE", "UNLIMITED"),
+    unused("h", "OverSubscribe", "OVERSUBSCRIBE", "NO"),
+    unused("M", "PreemptMode", "PREEMPT_MODE", "OFF"),
+    unused("I", "PriorityJobFactor", "PRIO_JOB_FACTOR", "1"),
+    unused("p", "PriorityTier,Priority", "PRIO_TIER", "1"),
+    unused("r", "Root", "ROOT", "no"),
+    unused("s", "Size", "JOB_SIZE", "1-infinite"),
+];
+
+pub static SINFO_UNKNOWN: &[Unknown] =
+    &[("O", "CPUsLoad"), ("e", "FreeMem"), ("o", "NodeAddr"), ("", "Port"), ("v", "Version")];
