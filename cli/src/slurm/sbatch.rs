@@ -79,7 +79,7 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
     if let Some(warning) = options.fit_nodes_to_tasks().filter(|_| !options.quiet) {
         Error::note(warning).report(COMMAND);
     }
-    submit(batch.into_submission(&options, environment)?, &options)
+    submit(batch.into_submission(&options, &environment)?, &options)
 }
 
 type Sourced = (Given, Source);
@@ -150,7 +150,7 @@ impl Batch {
     fn into_submission(
         self,
         options: &Options,
-        environment: Vec<(OsString, OsString)>,
+        environment: &[(OsString, OsString)],
     ) -> Result<pb::Submit, Error> {
         let here = env::current_dir().map_err(|error| Error::new(format!("getcwd failed: {error}")))?;
         let absolute = |path: &Path| if path.as_os_str().is_empty() { here.clone() } else { here.join(path) };

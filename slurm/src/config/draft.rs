@@ -5,13 +5,12 @@ use std::collections::{HashMap, HashSet};
 use berth_proto::{Gres, NodeDef, PartitionDef, PartitionState, Settings, Site};
 use prost::Message;
 
-use super::{ConfigError, Place};
+use super::{ConfigError, MAX_NODES, Place};
 use crate::text::{quoted, suggest};
 use crate::values::{ValueError, format_duration, number, split_list};
 
 /// The most CPUs on a node, and so the most of anything that they are made of.
 pub(super) const MAX_CPUS: u32 = 65_535;
-const MAX_NODES: usize = 100_000;
 /// The site travels as one command of the log.
 const MAX_SITE_BYTES: usize = 8 << 20;
 

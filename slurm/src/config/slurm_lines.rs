@@ -35,6 +35,12 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn read(&mut self, text: &str, file: &Place) -> Result<(), ConfigError> {
+        // To a comment, lines that end in a bare carriage return would all be one.
+        if let Some(before) = text.lines().position(|line| line.trim_end().contains('\r')) {
+            return Err(file
+                .at(before + 1)
+                .error("a bare carriage return: save the file with Unix or Windows line ends"));
+        }
         let mut physical = text.lines().zip(1..);
         while let Some((first, number)) = physical.next() {
             let mut line = without_comment(first);

@@ -5,8 +5,9 @@ use std::mem::discriminant;
 use berth_proto::{Memory, memory};
 
 use super::{Given, Options, Problem};
-use crate::input;
+use crate::config::MAX_NODES;
 use crate::values::{ValueError, number, parse_array, parse_memory, parse_nice, parse_number};
+use crate::{hostlist, input};
 
 /// Slurm's limit on a count of tasks, CPUs or nodes.
 const MAX_COUNT: u32 = i32::MAX as u32;
@@ -69,7 +70,11 @@ pub(super) fn exclusive(options: &mut Options, given: &Given) -> Result<(), Prob
     options.resources.exclusive = match given.text().to_ascii_lowercase().as_str() {
         "" | "exclusive" | "yes" | "1" => true,
         "oversubscribe" => false,
-        "user" | "mcs" | "topo" => return Err(Problem::Unsupported("only plain --exclusive is")),
+        "user" | "mcs" | "topo" => {
+            return Err(Problem::Unsupported(
+                "a job shares nodes with anyone or with no one, so give it no value",
+            ));
+        }
         other => {
             return Err(ValueError::new(other, "a kind of exclusion", "give --exclusive no value").into());
         }
@@ -88,16 +93,27 @@ pub(super) fn open_mode(options: &mut Options, given: &Given) -> Result<(), Prob
 }
 
 pub(super) fn node_file(options: &mut Options, given: &Given) -> Result<(), Problem> {
-    options.resources.required_nodes = distinct(input::host_file(&given.text())?);
+    options.resources.required_nodes = distinct(given, input::host_file)?;
     Ok(())
 }
 
 pub(super) fn hosts(given: &Given) -> Result<Vec<String>, ValueError> {
-    input::hosts(&given.text()).map(distinct)
+    distinct(given, input::hosts)
 }
 
-fn distinct(mut names: Vec<String>) -> Vec<String> {
-    crate::hostlist::sort(&mut names);
+fn distinct(
+    given: &Given,
+    read: fn(&str) -> Result<Vec<String>, ValueError>,
+) -> Result<Vec<String>, ValueError> {
+    let mut names = read(&given.text())?;
+    if names.len() > MAX_NODES {
+        return Err(ValueError::new(
+            &given.text(),
+            "a list of nodes",
+            format!("it names more than {MAX_NODES}"),
+        ));
+    }
+    hostlist::sort(&mut names);
     names.dedup();
-    names
+    Ok(names)
 }

@@ -221,7 +221,7 @@ static BATCH: &[JobOption] = &[
         put(&mut o.wrap, given.value.clone())
     }),
     refused("batch", "LIST", FEATURES).variables(&["BATCH"]),
-    refused("get-user-env", "[=MODE]", "berth runs no login shell: begin the script with #!/bin/bash -l")
+    refused("get-user-env", "[=MODE]", "a job gets the login environment whenever --export leaves out ALL")
         .variables(&["GET_USER_ENV"]),
 ];
 

@@ -117,16 +117,15 @@ fn no_name_letter_or_variable_is_in_the_table_twice() {
 fn export_chooses_the_variables() {
     let exported = |list: &str, file: Option<&[u8]>| {
         let submitter = variables("A=old B=b HOME=/h PATH=/nowhere SLURM_X=1");
-        let entries = Export::parse(list.as_bytes()).unwrap().environment(submitter, file);
+        let entries = Export::parse(list.as_bytes()).unwrap().environment(&submitter, file);
         let entries = String::from_utf8(entries).unwrap();
-        let mut entries: Vec<_> =
-            entries.split_terminator('\0').filter(|e| !e.starts_with("PATH=/usr/")).collect();
+        let mut entries: Vec<_> = entries.split_terminator('\0').collect();
         entries.sort_unstable();
         entries.join(" ")
     };
     assert_eq!(exported("all", None), "A=old B=b HOME=/h PATH=/nowhere SLURM_X=1");
-    assert_eq!(exported("NONE", None), "HOME=/h SLURM_EXPORT_ENV=NONE SLURM_X=1");
-    assert_eq!(exported("B,C='x,y',D", None), "B=b C='x,y' HOME=/h SLURM_EXPORT_ENV=B,C='x,y',D SLURM_X=1");
+    assert_eq!(exported("NONE", None), "SLURM_EXPORT_ENV=NONE SLURM_X=1");
+    assert_eq!(exported("B,C='x,y',D", None), "B=b C='x,y' SLURM_EXPORT_ENV=B,C='x,y',D SLURM_X=1");
     assert_eq!(
         exported("ALL,A=x=y", None),
         "A=x=y B=b HOME=/h PATH=/nowhere SLURM_EXPORT_ENV=ALL,A=x=y SLURM_X=1"

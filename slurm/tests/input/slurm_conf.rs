@@ -69,6 +69,7 @@ fn nothing_that_restricts_is_dropped() {
         ("PartitionName=p Nodes=zz", "no node is named 'zz'"),
         ("PartitionName=p Nodes=g1 Default=YES", "both be the default"),
         ("DefMemPerCPU=1 DefMemPerNode=1", "not both"),
+        ("# a comment\rMaxJobCount=5", "bare carriage return"),
         ("KillWait 5", "Key=value"),
         ("Include missing.conf", "missing.conf"),
         ("Include slurm.conf", "includes itself"),

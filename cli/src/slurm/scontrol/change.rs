@@ -110,6 +110,9 @@ fn known<'a, const N: usize>(
         (Some(name), Some(value)) => Ok((name, value)),
         (Some("Nice"), None) => Ok(("Nice", "")),
         (Some(name), None) => Err(Error::bare(format!("Invalid input: {key} (write {name}=VALUE)"))),
+        (None, Some(_)) if key.ends_with(['+', '-']) => {
+            Err(Error::new(format!("{key}= is not supported: give the new value")))
+        }
         (None, _) => Err(Error::bare(format!(
             "Update of this parameter is not supported: {key}={}{}",
             value.unwrap_or_default(),
