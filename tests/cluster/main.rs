@@ -2,3 +2,6 @@
 
 #[path = "../harness/mod.rs"]
 mod harness;
+
+mod changes;
+mod input;
