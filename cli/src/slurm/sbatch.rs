@@ -226,10 +226,14 @@ fn submit(submission: pb::Submit, options: &Options) -> Result<ExitCode, Error> 
     let cluster = Local::connect().map_err(failed)?;
     let reply = cluster.write(write_request::Kind::Submit(submission)).map_err(failed)?;
     if let Some(refusal) = reply.refusals.first() {
-        // Slurm says this on a line of its own, and tools look for it.
-        let named = refusal.cause() == pb::Cause::InvalidPartition && !partitions.is_empty();
-        let lead = if named { format!("invalid partition specified: {partitions}; ") } else { String::new() };
-        return Err(Error::new(format!("{lead}{SUBMISSION_FAILED}{}", refusal::describe(refusal))));
+        let why = match refusal.cause() {
+            // Of Slurm's two lines for this, tools look for the first.
+            pb::Cause::InvalidPartition if !partitions.is_empty() => {
+                refusal::with_detail(&format!("invalid partition specified: {partitions}"), &refusal.detail)
+            }
+            _ => refusal::describe(refusal),
+        };
+        return Err(Error::new(format!("{SUBMISSION_FAILED}{why}")));
     }
     let job = reply.job;
     let unreported = |_| Error::new(format!("job {job} was submitted, but its id could not be written"));
