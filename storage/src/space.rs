@@ -13,9 +13,12 @@ use nix::sys::statvfs::statvfs;
 use crate::error::At;
 use crate::{Error, Result};
 
-const RESERVE_BYTES: u64 = 16 << 20;
-/// What is left free by every write.
-const MARGIN_BYTES: u64 = 16 << 20;
+/// What every write leaves free.
+const MARGIN_BYTES: u64 = 8 << 20;
+/// What the log asks for before each write, since sled may move much more than it is given.
+pub(crate) const LOG_WRITE_BYTES: u64 = 4 << 20;
+/// Enough to open the log and to vote, though the disk still counts as full.
+const RESERVE_BYTES: u64 = MARGIN_BYTES + 2 * LOG_WRITE_BYTES;
 const POLL: Duration = Duration::from_millis(100);
 
 /// The free space around one data directory.
@@ -37,7 +40,7 @@ impl Space {
 
     /// Whether the disk is so full that writes are waiting, or are about to.
     pub fn is_full(&self) -> bool {
-        matches!(self.has(MARGIN_BYTES / 2), Ok(false))
+        matches!(self.has(3 * LOG_WRITE_BYTES), Ok(false))
     }
 
     /// Blocks until `bytes`, which is a few megabytes at most, can be written.
@@ -72,9 +75,9 @@ impl Space {
             let file = File::options().create(true).append(true).open(&path).at(&path)?;
             return posix_fallocate(&file, 0, RESERVE_BYTES as i64).at(&path);
         }
-        if self.is_full() && path.exists() {
+        if !self.has(LOG_WRITE_BYTES)? && path.exists() {
             fs::remove_file(&path).at(&path)?;
         }
-        if self.has(0)? { Ok(()) } else { Err(Error::Full(self.dir.to_path_buf())) }
+        if self.has(LOG_WRITE_BYTES)? { Ok(()) } else { Err(Error::Full(self.dir.to_path_buf())) }
     }
 }

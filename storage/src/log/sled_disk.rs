@@ -15,6 +15,7 @@ use prost::Message;
 use super::mark::Mark;
 use super::{Head, LogDisk};
 use crate::error::At;
+use crate::space::LOG_WRITE_BYTES;
 use crate::types::{Entry, decode_entry, encode_entry};
 use crate::{Error, Result, Space, directory, frame, lock};
 
@@ -89,7 +90,7 @@ impl SledDisk {
             self.sync()?;
         }
         if self.unsynced.fetch_add(bytes, Relaxed) == 0 {
-            self.space.wait_for(SEGMENT_BYTES as u64)?;
+            self.space.wait_for(LOG_WRITE_BYTES)?;
         }
         Ok(())
     }
