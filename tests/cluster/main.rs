@@ -4,4 +4,6 @@
 mod harness;
 
 mod changes;
+mod disks;
 mod input;
+mod power_cut;

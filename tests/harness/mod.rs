@@ -8,6 +8,8 @@
 mod cluster;
 mod command;
 mod daemons;
+mod image;
 
 pub use self::cluster::{Cluster, SMALL_SITE, controller, repository};
 pub use self::command::{BERTH, Run, berth, eventually, skip};
+pub use self::image::Image;
