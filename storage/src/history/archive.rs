@@ -67,6 +67,11 @@ impl Row {
         Self::with_body(log_index, sequence, job, job.encode_to_vec().into())
     }
 
+    /// Orders all rows.
+    pub(super) fn place(&self) -> (u64, u32) {
+        (self.log_index, self.sequence)
+    }
+
     fn with_body(log_index: u64, sequence: u32, job: &pb::Job, body: Bytes) -> Self {
         Self {
             log_index,

@@ -38,7 +38,7 @@ struct Shared {
 
 #[derive(Default)]
 struct Queue {
-    /// In log order. A row leaves only once the archive has it.
+    /// In log order. A row leaves only once the archive has all the rows of its entry.
     rows: VecDeque<Row>,
     /// The archive durably has every row up to this log index.
     position: u64,
@@ -105,7 +105,7 @@ impl History {
             let after = cursor.take()?;
             let rows = self.archive().and_then(|archive| archive.page(after, through, PAGE_BYTES));
             Some(rows.map(|rows| {
-                cursor = rows.last().map(|row| (row.log_index, row.sequence));
+                cursor = rows.last().map(Row::place);
                 // The last row's entry may have more rows on the next page.
                 let position = cursor.map_or(through, |(index, _)| index.saturating_sub(1));
                 pb::HistoryRows { rows: rows.into_iter().map(Into::into).collect(), position }
@@ -117,7 +117,7 @@ impl History {
     pub fn import(&self, page: pb::HistoryRows) -> Result<()> {
         let rows = page.rows.into_iter().map(Row::try_from).collect::<Result<Vec<_>>>()?;
         self.archive()?.write(&rows, page.position)?;
-        self.shared.advance(page.position, 0);
+        self.shared.advance(page.position);
         Ok(())
     }
 
@@ -159,39 +159,51 @@ impl Shared {
         self.changed.wait_while(queue, |queue| !until(queue)).unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn advance(&self, position: u64, written: usize) {
+    fn advance(&self, position: u64) {
         let mut queue = lock(&self.queue);
         queue.position = queue.position.max(position);
-        queue.rows.drain(..written);
+        let archived = queue.rows.partition_point(|row| row.log_index <= position);
+        queue.rows.drain(..archived);
         self.changed.notify_all();
     }
 
     fn run(&self, archive: &dyn Archive) {
         let mut cause = "the history is closed".to_owned();
-        while let Some((rows, position)) = self.next_batch() {
+        let mut written = None;
+        while let Some((rows, position)) = self.next_batch(written) {
             if let Err(error) = archive.write(&rows, position) {
                 tracing::error!("{error}");
                 cause = error.to_string();
                 break;
             }
-            self.advance(position, rows.len());
+            written = rows.last().map(Row::place);
+            self.advance(position);
         }
         lock(&self.queue).stopped = Some(cause);
         self.changed.notify_all();
     }
 
-    /// The oldest rows, and the position that writing them reaches.
-    fn next_batch(&self) -> Option<(Vec<Row>, u64)> {
-        let queue = self.wait(lock(&self.queue), |queue| queue.closing || !queue.rows.is_empty());
-        let patient = |queue: &mut Queue| {
-            !queue.closing && queue.wanted <= queue.position && queue.rows.len() < BATCH_ROWS
-        };
-        let waited = self.changed.wait_timeout_while(queue, LINGER, patient);
-        let (queue, _) = waited.unwrap_or_else(PoisonError::into_inner);
-        let rows: Vec<Row> = queue.rows.iter().take(BATCH_ROWS).cloned().collect();
-        let last = rows.last()?.log_index;
-        let split = queue.rows.get(rows.len()).is_some_and(|next| next.log_index == last);
-        Some((rows, last - u64::from(split)))
+    /// The next rows after the place `written`, and the position that writing them reaches. None once
+    /// closing has left no more.
+    fn next_batch(&self, written: Option<(u64, u32)>) -> Option<(Vec<Row>, u64)> {
+        loop {
+            let queue = self.wait(lock(&self.queue), |queue| queue.closing || !queue.rows.is_empty());
+            let patient = |queue: &mut Queue| {
+                !queue.closing && queue.wanted <= queue.position && queue.rows.len() < BATCH_ROWS
+            };
+            let waited = self.changed.wait_timeout_while(queue, LINGER, patient);
+            let (queue, _) = waited.unwrap_or_else(PoisonError::into_inner);
+            let start = queue.rows.partition_point(|row| Some(row.place()) <= written);
+            let mut unwritten = queue.rows.range(start..);
+            let rows: Vec<Row> = unwritten.by_ref().take(BATCH_ROWS).cloned().collect();
+            // An import may have taken the rows that woke this thread.
+            if let Some(last) = rows.last().map(|row| row.log_index) {
+                let split = unwritten.next().is_some_and(|next| next.log_index == last);
+                return Some((rows, last - u64::from(split)));
+            } else if queue.closing {
+                return None;
+            }
+        }
     }
 }
 

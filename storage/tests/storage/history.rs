@@ -141,3 +141,18 @@ fn a_scan_stops_when_asked() {
     storage.history.scan(&at, &HistoryQuery::default(), first_only).unwrap();
     assert_eq!(visits, 1);
 }
+
+#[test]
+fn an_entry_with_many_batches_of_rows_is_whole_while_it_is_written() {
+    let dir = TempDir::new().unwrap();
+    let history = open(dir.path()).unwrap().history;
+    let job = |attempt| pb::Job { id: u64::from(attempt % 1000) + 1, attempt, ..Default::default() };
+    let attempts: Vec<_> = (0..10_000).map(|attempt| (1, job(attempt))).collect();
+    record(&history, &attempts, 1..=1);
+    let query = HistoryQuery { jobs: vec![1], ..Default::default() };
+    let mut written = false;
+    while !written {
+        written = history.position() == 1;
+        assert_eq!(scan(&history, 1, &query).len(), 10);
+    }
+}
