@@ -1,9 +1,12 @@
 //! Takes a snapshot when one is due, and then drops the log behind it.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
 use crate::Error;
 use crate::node::Node;
+
+const ASK_AGAIN: Duration = Duration::from_secs(5);
 
 /// Runs until Raft stops. At most `keep` entries from before a snapshot stay in the log.
 pub async fn run(node: &Node, keep: Option<u64>) -> Result<Infallible, Error> {
@@ -12,9 +15,15 @@ pub async fn run(node: &Node, keep: Option<u64>) -> Result<Infallible, Error> {
     loop {
         due.wait_for(|&due| due).await.map_err(Error::halted)?;
         let index = node.published().index;
-        node.raft.trigger().snapshot().await.map_err(Error::halted)?;
-        let covers = taken.wait_until(|last| last.is_some_and(|last| last.index >= index));
-        covers.await.map_err(Error::halted)?;
+        loop {
+            // Raft ignores this while it is still building an earlier snapshot.
+            node.raft.trigger().snapshot().await.map_err(Error::halted)?;
+            let covers = taken.wait_until(|last| last.is_some_and(|last| last.index >= index));
+            if let Ok(taken) = tokio::time::timeout(ASK_AGAIN, covers).await {
+                taken.map_err(Error::halted)?;
+                break;
+            }
+        }
         tracing::debug!("took a snapshot at entry {index}");
         // Recent entries stay, so that a follower just behind needs no snapshot.
         let first_kept =

@@ -122,26 +122,36 @@ async fn follow(node: &Node, vote: Vote, heard: Instant, since: Instant) -> Resu
     Ok(true)
 }
 
-/// Ends this replica's leadership, and asks the best placed voter to stand at once. Tells whether it led
-/// and had anyone to ask.
-async fn resign(node: &Node, why: &str) -> bool {
+/// Ends this replica's leadership, and returns the voter that it asked to stand at once, if it led and had
+/// anyone to ask.
+async fn resign(node: &Node, why: &str) -> Option<u64> {
     let metrics = node.raft.data_metrics().borrow_watched().clone();
     let standing = |id: &u64| {
         let heard = metrics.heartbeat.as_ref().and_then(|all| *all.get(id)?);
         let alive = heard.is_some_and(|at| openraft::Instant::elapsed(&*at) < LEASE);
         (alive, metrics.replication.as_ref().and_then(|all| *all.get(id)?), heard.map(|at| *at))
     };
-    let heir = node.voters().into_iter().filter(|&id| id != node.id).max_by_key(standing);
-    let (Some(term), Some(heir)) = (node.leading_term(), heir) else { return false };
+    let heir = node.voters().into_iter().filter(|&id| id != node.id).max_by_key(standing)?;
+    let term = node.leading_term()?;
     tracing::warn!("this controller gives up leading: {why}");
     node.resigned.send_replace(term);
-    node.raft.trigger().transfer_leader(heir).await.is_ok()
+    node.raft.trigger().transfer_leader(heir).await.ok().map(|()| heir)
 }
 
 /// Before a planned stop. Returns once another replica leads, or soon anyway.
 pub async fn hand_over(node: &Node) {
     node.raft.runtime_config().elect(false);
-    if resign(node, "it is stopping").await {
-        timeout(HAND_OVER + syncs(node), node.leader_changed(None)).await.ok();
+    let Some(heir) = resign(node, "it is stopping").await.and_then(|heir| node.peers.get(heir).ok()) else {
+        return;
+    };
+    // When the whole cluster is being stopped, there is soon nobody to wait for.
+    let heir_gone = async {
+        while heir.probe().await.is_ok() {
+            sleep(STAGGER).await;
+        }
+    };
+    tokio::select! {
+        _ = timeout(HAND_OVER + syncs(node), node.leader_changed(None)) => {}
+        () = heir_gone => {}
     }
 }
