@@ -4,6 +4,26 @@
 mod harness;
 
 mod changes;
+mod conformance;
 mod disks;
+mod failover;
+mod identity;
 mod input;
+mod lost_replies;
+mod node_loss;
 mod power_cut;
+mod reads;
+mod up_and_down;
+
+/// Two nodes that take 16 jobs each. Tests add settings of their own to it.
+const TWO_NODES: &str = "SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+MaxArraySize=1000001
+MaxJobCount=5000000
+KillWait=2
+NodeName=n[1-2] CPUs=16 RealMemory=16000
+PartitionName=main Nodes=n[1-2] Default=YES State=UP
+";
+
+/// For a job's script: blocks until the test writes the file `gate`.
+const GATE: &str = "until [ -e gate ]; do sleep 0.1; done";

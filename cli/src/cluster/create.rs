@@ -18,6 +18,7 @@ use super::layout::{
 use super::settings::{self, AgentSettings, ControllerSettings, Members};
 
 const IDENTITY: &str = "identity";
+const STATE: &str = "state";
 /// Below 32768, where Linux's ephemeral ports begin, so no outgoing connection takes a stopped daemon's.
 const FIRST_PORT: u16 = 17801;
 
@@ -35,8 +36,16 @@ pub fn prepare(layout: &Layout, plan: &Plan) -> Result<()> {
     }
     fs::create_dir_all(root).at(root)?;
     layout.check_owner()?;
+    if layout.has_cluster() {
+        return Ok(());
+    }
     if fs::read_dir(root).at(root)?.next().is_none() {
         return share(root, 0o755);
+    }
+    // Only a whole cluster is ever started, so this is damage, and making a new one would erase its jobs.
+    let has_state = |daemon: &Daemon| layout.home(daemon).join(STATE).exists();
+    if plan.daemons().iter().any(has_state) && !layout.has_cluster() {
+        return Err(Error::unusable(root, format!("holds a cluster's state, but no {MANIFEST}")));
     }
     let taken = entries(layout, plan).into_iter().find(|entry| entry.symlink_metadata().is_ok());
     match taken {
@@ -97,7 +106,7 @@ fn create_daemon(
                 id,
                 listen: None,
                 identity: issue(Role::Controller, daemon.to_string())?,
-                state: "state".into(),
+                state: STATE.into(),
                 site: beside(SITE),
                 pid_file,
                 snapshot_entries: None,

@@ -133,8 +133,7 @@ impl Demo {
         say!("   Checked: each of the {} jobs ran exactly once, by the ledger that they wrote.", ran.len());
         let line =
             |(id, &code)| format!("{id}|{}|{code}:0\n", if code == 0 { "COMPLETED" } else { "FAILED" });
-        let recorded =
-            self.call("sacct", &["-X", "-n", "-P", "--duplicates", "-o", "JobID,State,ExitCode"])?;
+        let recorded = self.call("sacct", &["-nXPD", "-Snow-1days", "-o", "JobID,State,ExitCode"])?;
         if recorded != self.exit_codes.iter().map(line).collect::<String>() {
             return Err(Error::Demo(format!("sacct's records are wrong: {recorded}")));
         }

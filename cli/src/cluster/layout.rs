@@ -21,7 +21,7 @@ pub const ENV: &str = "env";
 pub const LOCK: &str = "berth.lock";
 pub const LOG: &str = "log";
 /// Written last, so that it marks a whole cluster.
-pub const MANIFEST: &str = "cluster.toml";
+pub const MANIFEST: &str = "berth-up.toml";
 pub const PID: &str = "pid";
 pub const SITE: &str = "site.pb";
 
@@ -137,7 +137,7 @@ impl Layout {
     }
 
     pub fn has_cluster(&self) -> bool {
-        self.path(LOCK).exists() && self.path(MANIFEST).exists()
+        self.path(MANIFEST).exists()
     }
 
     pub fn plan(&self) -> Result<Plan> {

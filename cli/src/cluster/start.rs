@@ -3,12 +3,16 @@
 use std::fs::{self, OpenOptions};
 use std::io;
 use std::net::TcpListener;
+use std::ops::ControlFlow;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use berth_client::Local;
 use berth_proto as pb;
+use berth_slurm::fields::Value;
+use berth_slurm::fields::wire::Decoder;
+use berth_slurm::hostlist;
 use nix::libc;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, setsid};
@@ -20,6 +24,8 @@ use super::{create, down, interrupt, pid_file};
 
 /// How long one thing may be waited for without any progress.
 const PATIENCE: Duration = Duration::from_secs(120);
+/// A daemon that was running already may be about to exit, or be paused for good.
+const PATIENCE_FOR_OLD: Duration = Duration::from_secs(5);
 
 /// On failure, stops what it started.
 pub fn start(layout: &Layout, plan: &Plan) -> Result<Vec<Child>> {
@@ -28,7 +34,7 @@ pub fn start(layout: &Layout, plan: &Plan) -> Result<Vec<Child>> {
         check_port(layout, daemon)?;
     }
     create::install_commands(layout)?;
-    let mut startup = Startup { layout, daemons, started: Vec::new() };
+    let mut startup = Startup { layout, daemons, started: Vec::new(), began: Instant::now() };
     let result = startup.run();
     let (started, mut children): (Vec<_>, Vec<_>) = startup.started.into_iter().unzip();
     if result.is_err() {
@@ -59,6 +65,7 @@ struct Startup<'a> {
     layout: &'a Layout,
     daemons: Vec<Daemon>,
     started: Vec<(Daemon, Child)>,
+    began: Instant,
 }
 
 impl Startup<'_> {
@@ -66,7 +73,7 @@ impl Startup<'_> {
         let mut waiting = (String::new(), Instant::now());
         self.start_missing()?;
         loop {
-            let obstacle = self.obstacle().err();
+            let obstacle = self.obstacle().unwrap_or_else(|error| Some(error.to_string()));
             // Again, since a daemon that was killed a moment ago may have looked alive until now.
             if !self.start_missing()? {
                 match obstacle {
@@ -100,29 +107,51 @@ impl Startup<'_> {
     }
 
     /// Names the first thing that is not ready.
-    fn obstacle(&self) -> Result<(), String> {
-        let ask = |daemon: &Daemon| {
-            let local = Local::at(self.layout.home(daemon).join(SOCKET), Duration::ZERO)?;
-            Ok((local.status()?, local))
-        };
-        let describe = |error: berth_client::Error| error.to_string();
-        let (status, _login) = ask(&Daemon::Login).map_err(describe)?;
-        let in_service =
-            |own: &&pb::ControllerStatus| matches!(own.role(), pb::Role::Leader | pb::Role::Follower);
-        if let Some(late) = status.controllers.iter().find(|own| !in_service(own)) {
-            return Err(format!("controller {} is not in service", late.id));
-        }
-        status.leader.ok_or("the controllers have no leader")?;
-        for daemon in &self.daemons {
-            if matches!(daemon, Daemon::Agent(_)) {
-                ask(daemon).map_err(describe)?;
+    fn obstacle(&self) -> Result<Option<String>> {
+        let is_new = |daemon: &Daemon| self.started.iter().any(|(started, _)| started == daemon);
+        let awaited = |daemon: &Daemon| self.began.elapsed() < PATIENCE_FOR_OLD || is_new(daemon);
+        let agent = |daemon: &Daemon| Local::at(self.layout.home(daemon).join(SOCKET), Duration::ZERO);
+        let login = agent(&Daemon::Login)?;
+        let status = login.status()?;
+        for own in status.controllers.iter().filter(|own| awaited(&Daemon::Controller(own.id))) {
+            if !matches!(own.role(), pb::Role::Leader | pb::Role::Follower) {
+                return Ok(Some(format!("controller {} is not in service", own.id)));
             }
-            let holder =
-                pid_file::holder(&self.layout.pid_file(daemon)).map_err(|error| error.to_string())?;
-            holder.ok_or_else(|| format!("{daemon} is not running"))?;
         }
-        Ok(())
+        let mut silent = silent_nodes(&login)?;
+        silent.retain(|node| awaited(&Daemon::Agent(node.clone())) || awaited(&Daemon::Emulator));
+        if !silent.is_empty() {
+            return Ok(Some(format!("no word from {}", hostlist::compress(silent))));
+        }
+        for daemon in self.daemons.iter().filter(|daemon| awaited(daemon)) {
+            if matches!(daemon, Daemon::Agent(_)) {
+                agent(daemon)?.status()?;
+            }
+            if pid_file::holder(&self.layout.pid_file(daemon))?.is_none() {
+                return Ok(Some(format!("{daemon} is not running")));
+            }
+        }
+        Ok(None)
     }
+}
+
+fn silent_nodes(cluster: &Local) -> Result<Vec<String>> {
+    let silent = pb::NodeConditions { any: vec![pb::NodeCondition::NotResponding.into()] };
+    let table = pb::NodeGroupsTable { conditions: vec![silent], row_per_node: true, ..Default::default() };
+    let query = pb::QueryRequest {
+        columns: vec!["node_list".into()],
+        table: Some(pb::query_request::Table::NodeGroups(table)),
+        ..Default::default()
+    };
+    let mut nodes = Vec::new();
+    cluster.query(query, |rows| {
+        let (mut decoder, mut row) = (Decoder::new(&rows), [Value::Absent]);
+        while let (Ok(true), [Value::Text(node)]) = (decoder.next_row(&mut row), &row) {
+            nodes.push(node.to_string());
+        }
+        ControlFlow::Continue(())
+    })?;
+    Ok(nodes)
 }
 
 fn spawn(layout: &Layout, daemon: &Daemon) -> Result<Child> {
