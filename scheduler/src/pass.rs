@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use berth_proto as pb;
-use berth_state::State;
+use berth_state::{State, Tres};
 
 /// The state that a pass reads, and where its decisions go.
 pub trait Ledger {
@@ -31,6 +31,10 @@ pub fn schedule(ledger: &mut impl Ledger) {
             else {
                 continue;
             };
+            let tres = Tres::of_shares(&shares);
+            if state.job(rank.job).is_none_or(|job| state.block(job, partition.id, &tres).is_some()) {
+                continue;
+            }
             if !ledger.start(pb::Start { job: rank.job.0, partition: partition.def.name.clone(), shares }) {
                 return;
             }

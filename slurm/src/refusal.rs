@@ -22,6 +22,13 @@ pub fn text(cause: Cause) -> &'static str {
         Cause::TimeLimit => "Requested time limit is invalid (missing or exceeds some limit)",
         Cause::InvalidArray => "Invalid job array specification",
         Cause::InvalidDependency => "Job dependency problem",
+        Cause::InvalidAccount => "Invalid account or account/partition combination specified",
+        Cause::InvalidQos => "Invalid qos specification",
+        Cause::GroupDenied => "User's group not permitted to use this partition",
+        Cause::NodeCount => "Node count specification invalid",
+        Cause::OverLimit => {
+            "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
+        }
         Cause::OverCapacity | Cause::Stale => "Resource temporarily unavailable",
     }
 }

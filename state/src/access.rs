@@ -1,13 +1,17 @@
 //! Who may do what. Rights depend on the state, so they are checked where commands are applied.
 
-use berth_proto::{self as pb, Cause, Refusal};
+use berth_proto::{self as pb, AdminLevel, Cause, Refusal};
 
 use crate::{Job, NodeId, State};
 
 /// A caller whose rights have been worked out.
 pub(crate) struct Actor<'a> {
     pub user: &'a pb::User,
+    /// True of an administrator too.
     pub is_operator: bool,
+    pub is_administrator: bool,
+    /// The accounts that the user coordinates, with all those beneath them.
+    pub coordinates: Vec<String>,
     /// The compute node that is speaking for itself.
     pub node: Option<NodeId>,
     /// False for a node that speaks only for itself.
@@ -17,6 +21,15 @@ pub(crate) struct Actor<'a> {
 impl Actor<'_> {
     pub fn may_change_jobs_of(&self, uid: u32) -> bool {
         self.is_operator || (self.may_own_jobs && self.user.uid == uid)
+    }
+
+    pub fn may_change(&self, job: &Job) -> bool {
+        self.may_change_jobs_of(job.owner.uid) || self.coordinates.contains(&job.spec.account)
+    }
+
+    pub fn require_administrator(&self, to: &str) -> Result<(), Refusal> {
+        let refuse = || Refusal::new(Cause::Denied, format!("only an administrator may {to}"));
+        self.is_administrator.then_some(()).ok_or_else(refuse)
     }
 
     pub fn require_operator(&self, to: &str) -> Result<(), Refusal> {
@@ -47,12 +60,28 @@ impl State {
             caller.user.as_ref().ok_or_else(|| Refusal::new(Cause::Denied, "the request names no user"))?;
         let is_administrator = self.is_administrator(user.uid);
         let Some(node) = caller.via_node.map(NodeId) else {
-            return Ok(Actor { user, is_operator: is_administrator, node: None, may_own_jobs: true });
+            let level =
+                if is_administrator { AdminLevel::Administrator } else { self.policy.level_of(&user.name) };
+            return Ok(Actor {
+                user,
+                is_operator: level >= AdminLevel::Operator,
+                is_administrator: level == AdminLevel::Administrator,
+                coordinates: self.policy.coordinated_by(&user.name),
+                node: None,
+                may_own_jobs: true,
+            });
         };
         self.check_speaker(node, user.uid)?;
         // The node's word for the group is taken only where the directory or the job bears it out.
         let has_group = |job: &Job| job.owner.gid == user.gid || user.groups.contains(&user.gid);
         let may_own_jobs = self.jobs_on(node).any(|job| job.owner.uid == user.uid && has_group(job));
-        Ok(Actor { user, is_operator: false, node: is_administrator.then_some(node), may_own_jobs })
+        Ok(Actor {
+            user,
+            is_operator: false,
+            is_administrator: false,
+            coordinates: Vec::new(),
+            node: is_administrator.then_some(node),
+            may_own_jobs,
+        })
     }
 }

@@ -42,7 +42,13 @@ pub fn site(nodes: u32, cpus: u32) -> pb::Site {
         cluster_content_bytes: 8 << 30,
         ..Default::default()
     };
-    pb::Site { name: "test".into(), settings: Some(settings), nodes, partitions: vec![main] }
+    pb::Site {
+        name: "test".into(),
+        settings: Some(settings),
+        nodes,
+        partitions: vec![main],
+        ..Default::default()
+    }
 }
 
 pub fn caller(uid: u32) -> pb::Caller {

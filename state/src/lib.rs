@@ -18,6 +18,7 @@ mod ids;
 mod index;
 mod job;
 mod node;
+mod policy;
 mod queue;
 mod reason;
 mod requests;
@@ -29,6 +30,7 @@ mod store;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod tres;
 
 use std::sync::Arc;
 
@@ -41,6 +43,7 @@ pub use content::{Contents, Digest};
 pub use ids::{JobId, NodeId, PartitionId, Time};
 pub use job::{ArrayPart, Job, JobContent, Phase, Tasks};
 pub use node::{Amount, Node};
+pub use policy::{Block, Claimant, DEFAULT_QOS, FACTOR_ONE, Factors, Policy, Preemption, ROOT_ACCOUNT};
 pub use queue::{Queues, Rank};
 pub use reason::Reason;
 pub use select::Matcher;
@@ -48,6 +51,7 @@ pub use shape::Shape;
 pub use site::{Partition, Site};
 pub use snapshot::{CorruptRecord, Restore};
 pub use tasks::TaskSet;
+pub use tres::Tres;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct State {
@@ -60,6 +64,7 @@ pub struct State {
     arrays: OrdMap<JobId, Array>,
     contents: Contents,
     requests: requests::Requests,
+    policy: Policy,
 
     // Derived from the above.
     index: index::Index,
@@ -136,7 +141,7 @@ impl State {
 
     /// When a `Tick` would next change something.
     pub fn next_wake(&self) -> Option<Time> {
-        self.timers.get_min().map(|&(time, _)| time)
+        self.timers.get_min().map(|&(time, _)| time).into_iter().chain(self.policy_wake()).min()
     }
 
     /// The stored answer to a request that has been applied.

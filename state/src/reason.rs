@@ -2,16 +2,20 @@
 
 use berth_proto::{DependencyState, Hold, JobState};
 
-use crate::{Job, State};
+use crate::{Job, Shape, State};
 
 macro_rules! reasons {
     ($($word:ident),* $(,)?) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum Reason { $($word),* }
+        pub enum Reason {
+            $($word,)*
+            /// A limit of an association or a QOS, for which Slurm has over a hundred words.
+            Limit(&'static str),
+        }
 
         impl Reason {
             pub fn as_str(self) -> &'static str {
-                match self { $(Self::$word => stringify!($word)),* }
+                match self { $(Self::$word => stringify!($word),)* Self::Limit(word) => word }
             }
         }
     };
@@ -21,6 +25,7 @@ reasons! {
     None, Priority, Resources, ReqNodeNotAvail, JobHeldUser, JobHeldAdmin, Dependency, DependencyNeverSatisfied,
     BeginTime, JobArrayTaskLimit, PartitionDown, PartitionInactive, PartitionTimeLimit, NonZeroExitCode,
     JobLaunchFailure, TimeLimit, NodeDown,
+    InvalidAccount, InvalidQOS, AccountNotAllowed, QOSNotAllowed, PartitionNodeLimit,
 }
 
 impl State {
@@ -55,8 +60,10 @@ impl State {
             reason = Some(match partition.def.state() {
                 berth_proto::PartitionState::Down => Reason::PartitionDown,
                 berth_proto::PartitionState::Inactive => Reason::PartitionInactive,
-                _ if job.spec.time_limit_s > partition.def.max_time_s => Reason::PartitionTimeLimit,
-                _ => return None,
+                _ => {
+                    let tres = Shape::new(&self.site, partition, job.resources()).ok()?.least_tres();
+                    self.block(job, partition.id, &tres)?.reason
+                }
             });
         }
         reason

@@ -45,6 +45,7 @@ impl<'a> Matcher<'a> {
             && (filter.uids.is_empty() || filter.uids.contains(&job.owner.uid))
             && allows(&filter.names, &job.spec.name)
             && allows(&filter.accounts, &job.spec.account)
+            && allows(&filter.qos, &job.spec.qos)
             && (filter.partitions.is_empty()
                 || job.partitions().iter().any(|p| filter.partitions.contains(p)))
             && (filter.nodes.is_empty() || job.nodes().any(|node| self.nodes.contains(&node)))

@@ -7,7 +7,7 @@ use std::collections::BinaryHeap;
 
 use berth_proto::{self as pb, Cause, Refusal, memory};
 
-use crate::{Amount, NodeId, Partition, PartitionId, Site};
+use crate::{Amount, NodeId, Partition, PartitionId, Site, Tres};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Shape {
@@ -78,6 +78,20 @@ impl Shape {
             required,
             excluded,
         })
+    }
+
+    /// The least that a job of this shape holds, wherever it runs.
+    pub fn least_tres(&self) -> Tres {
+        let nodes = u64::from(self.min_nodes);
+        let tasks =
+            if self.tasks == 0 { nodes * u64::from(self.max_tasks_per_node) } else { self.tasks.into() };
+        let cpus = tasks.saturating_mul(self.cpus_per_task.into());
+        let memory_mb = match self.memory {
+            Memory::PerNode(mb) => mb.saturating_mul(nodes),
+            Memory::PerCpu(mb) => mb.saturating_mul(cpus),
+            Memory::All | Memory::Proportional => 0,
+        };
+        Tres { cpus, memory_mb, nodes, named: Vec::new() }
     }
 
     /// Lays the job out on its required nodes and then on `candidates`, earliest first.

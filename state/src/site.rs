@@ -10,6 +10,7 @@ use crate::{Amount, NodeId, PartitionId};
 pub struct Site {
     name: String,
     pub settings: pb::Settings,
+    pub policy: pb::SitePolicy,
     nodes: Vec<pb::NodeDef>,
     node_ids: BTreeMap<String, NodeId>,
     partitions: Vec<Partition>,
@@ -48,9 +49,9 @@ impl Site {
             let detail = "a site needs a name, and each node needs a name of its own and a CPU";
             return Err(Refusal::new(Cause::InvalidRequest, detail));
         }
-        let settings = site.settings.unwrap_or_default();
+        let (settings, policy) = (site.settings.unwrap_or_default(), site.policy.unwrap_or_default());
         let mut this =
-            Self { name: site.name, settings, nodes: site.nodes, node_ids, partitions: Vec::new() };
+            Self { name: site.name, settings, policy, nodes: site.nodes, node_ids, partitions: Vec::new() };
         for (id, def) in (0..).map(PartitionId).zip(site.partitions) {
             let nodes = this.resolve(&def.nodes)?;
             let is_member = this.nodes().map(|(id, _)| nodes.binary_search(&id).is_ok()).collect();
@@ -117,6 +118,7 @@ impl From<&Site> for pb::Site {
         Self {
             name: site.name.clone(),
             settings: Some(site.settings),
+            policy: Some(site.policy.clone()),
             nodes: site.nodes.clone(),
             partitions: site.partitions.iter().map(|partition| partition.def.clone()).collect(),
         }

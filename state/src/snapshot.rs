@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use berth_proto::{self as pb, record::Kind};
 
-use crate::{Array, ArrayPart, Digest, Job, JobContent, JobId, NodeId, Site, State, TaskSet, Tasks, Time};
+use crate::{
+    Array, ArrayPart, Digest, Job, JobContent, JobId, NodeId, Policy, Site, State, TaskSet, Tasks, Time,
+};
 
 #[derive(Debug, thiserror::Error)]
 #[error("a stored record is damaged, or from a newer release: {0}")]
@@ -42,6 +44,7 @@ impl State {
         });
         std::iter::once(Kind::Counters(counters))
             .chain(self.is_configured().then(|| Kind::Site(self.site().into())))
+            .chain(self.is_configured().then(|| Kind::Policy(self.policy.record())))
             .chain(nodes.map(Kind::Node))
             .chain(
                 self.contents
@@ -68,11 +71,16 @@ impl Restore {
         match record.kind.ok_or(CorruptRecord("an unknown kind of record"))? {
             Kind::Counters(counters) => {
                 state.time = Time(counters.time_ms);
+                state.policy.set_time(state.time);
                 state.last_job_id = counters.last_job_id;
                 state.creator_uid = counters.creator_uid;
                 self.has_counters = true;
             }
             Kind::Site(site) => state.install(Site::new(site).map_err(|_| CorruptRecord("an invalid site"))?),
+            Kind::Policy(record) => {
+                let policy = Policy::restore(record, &state.site, state.time);
+                state.policy = policy.ok_or(CorruptRecord("an invalid policy"))?;
+            }
             Kind::Node(record) => state.change_node(NodeId(record.id), |node| {
                 node.incarnation = record.incarnation.into();
                 node.responding = record.responding;

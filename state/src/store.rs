@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::index::{replace, watchers};
-use crate::{Job, JobId, NodeId, Phase, State, Time};
+use crate::{Job, JobId, NodeId, Phase, Queues, State, Time};
 
 /// A finished job stays at least this long, so that a dependency that found it unfinished when the
 /// controller looked still finds it when the submission is applied.
@@ -34,6 +34,7 @@ impl State {
         replace(&mut self.watchers, old.map_or_else(Vec::new, watchers), new.map_or_else(Vec::new, watchers));
         self.update_timer(old, new);
         self.update_load(old, new);
+        self.policy.update(&self.site, old, new);
         self.update_references(old, new);
         self.update_array(array, old, new);
         let unfinished =
@@ -48,6 +49,21 @@ impl State {
         let throttled = array.and_then(|array| self.array(array)).filter(|array| array.throttle != 0);
         let id = throttled.map_or(Some(id), |array| array.throttle_head());
         id.and_then(|id| self.job(id)).filter(|job| job.is_eligible()).cloned().into_iter()
+    }
+
+    /// After a recalculation of priorities.
+    pub(crate) fn reprioritize(&mut self) {
+        self.rebuild_queues();
+    }
+
+    /// After a change to accounts, QOS, limits or partitions.
+    pub(crate) fn rebuild_queues(&mut self) {
+        let mut queues = Queues::default();
+        for job in self.jobs.values().filter(|job| job.is_eligible()) {
+            let array = job.array.as_ref().map(|part| part.id);
+            self.offered(job.id, array).for_each(|job| queues.insert(&self.site, &job));
+        }
+        self.queues = queues;
     }
 
     pub(crate) fn set_throttle(&mut self, id: JobId, throttle: u32) {

@@ -111,7 +111,13 @@ impl Draft {
         if self.partitions.is_empty() {
             return Err(file.error("no partition is defined"));
         }
-        Ok(Site { name, settings: Some(settings), nodes: self.nodes, partitions: self.partitions })
+        Ok(Site {
+            name,
+            settings: Some(settings),
+            nodes: self.nodes,
+            partitions: self.partitions,
+            policy: None,
+        })
     }
 }
 

@@ -92,6 +92,7 @@ pub fn single_node(name: &str, cpus: u32, memory_mb: u64) -> Site {
         settings: Some(default_settings()),
         partitions: vec![default_partition(vec![node.name.clone()])],
         nodes: vec![node],
+        policy: None,
     }
 }
 

@@ -98,6 +98,8 @@ fn add_nodes(draft: &mut Draft, mut section: Section) -> Result<(), ConfigError>
 fn add_partition(draft: &mut Draft, mut section: Section, alone: bool) -> Result<(), ConfigError> {
     let name = section.take("name", parse_name)?;
     let partition = PartitionDef {
+        priority_tier: 1,
+        policy: None,
         nodes: section.take("nodes", hostlist::expand)?.unwrap_or_else(|| draft.node_names()),
         is_default: section.take("default", parse_bool)?.unwrap_or(alone),
         state: section.take("state", parse_partition_state)?.unwrap_or_default().into(),

@@ -199,6 +199,8 @@ fn partition(
     let default_time =
         |text: &str| (!text.eq_ignore_ascii_case("NONE")).then(|| parse_time_limit(text)).transpose();
     let partition = PartitionDef {
+        priority_tier: 1,
+        policy: None,
         name: name.to_owned(),
         nodes: section.take("Nodes", members)?.unwrap_or_default(),
         is_default: section.take("Default", parse_bool)?.unwrap_or(false),

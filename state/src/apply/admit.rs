@@ -24,21 +24,22 @@ fn invalid(detail: impl Into<String>) -> Refusal {
 
 impl State {
     /// Checks a specification, after filling in what it leaves to the site.
-    pub(super) fn admit(&self, spec: &mut pb::JobSpec) -> Result<(), Refusal> {
+    pub(super) fn admit(&self, owner: &pb::User, spec: &mut pb::JobSpec) -> Result<(), Refusal> {
         if spec.encoded_len() > MAX_SPEC_BYTES {
             return Err(invalid(format!(
                 "a job's options and arguments may take {MAX_SPEC_BYTES} bytes at most"
             )));
         }
-        if spec.name.len().max(spec.account.len()) > MAX_NAME_BYTES {
-            return Err(invalid(format!("a job's name or account may be {MAX_NAME_BYTES} bytes at most")));
+        if spec.name.len().max(spec.account.len()).max(spec.qos.len()) > MAX_NAME_BYTES {
+            return Err(invalid(format!(
+                "a job's name, account or QOS may be {MAX_NAME_BYTES} bytes at most"
+            )));
         }
-        let partitions = self.partitions_for(&spec.partitions)?;
+        let partitions = self.partitions_open_to(owner, self.partitions_for(&spec.partitions)?)?;
         spec.partitions = partitions.iter().map(|partition| partition.def.name.clone()).collect();
         let (settings, first) = (&self.site.settings, partitions.first().map(|partition| &partition.def));
-        if spec.time_limit_s == 0 {
-            spec.time_limit_s =
-                first.map_or(pb::UNLIMITED, |def| def.default_time_s.unwrap_or(def.max_time_s));
+        if let Some(first) = partitions.first() {
+            self.policy.fill_in(&self.site, owner, spec, first);
         }
         spec.requeue.get_or_insert(settings.requeue_by_default);
         let resources = spec.resources.get_or_insert_default();
@@ -48,7 +49,7 @@ impl State {
         // One partition that can run the job is enough.
         let mut refusal = None;
         for partition in partitions {
-            match self.admit_to(partition, resources, spec.time_limit_s) {
+            match self.admit_to(partition, owner, spec) {
                 Ok(()) => return Ok(()),
                 Err(why) => refusal = refusal.or(Some(why)),
             }
@@ -76,21 +77,24 @@ impl State {
         Ok(found)
     }
 
-    fn admit_to(
+    /// Drops the partitions that the user may not use, unless that is all of them.
+    fn partitions_open_to<'a>(
         &self,
-        partition: &Partition,
-        asked: &pb::Resources,
-        time_limit_s: u32,
-    ) -> Result<(), Refusal> {
+        owner: &pb::User,
+        mut partitions: Vec<&'a Partition>,
+    ) -> Result<Vec<&'a Partition>, Refusal> {
+        let mut refusal = None;
+        partitions.retain(|partition| partition.admit_user(owner).map_err(|why| refusal = Some(why)).is_ok());
+        refusal.filter(|_| partitions.is_empty()).map_or(Ok(partitions), Err)
+    }
+
+    fn admit_to(&self, partition: &Partition, owner: &pb::User, spec: &pb::JobSpec) -> Result<(), Refusal> {
         let (site, name) = (self.site(), &partition.def.name);
         if !partition.takes_jobs() {
             return Err(Refusal::new(Cause::PartitionClosed, format!("partition {name} takes no new jobs")));
         }
-        if site.settings.enforce_partition_limits && time_limit_s > partition.def.max_time_s {
-            let detail = format!("partition {name} allows {} minutes at most", partition.def.max_time_s / 60);
-            return Err(Refusal::new(Cause::TimeLimit, detail));
-        }
-        let shape = Shape::new(site, partition, asked)?;
+        let shape = Shape::new(site, partition, &spec.resources.clone().unwrap_or_default())?;
+        self.policy.admit(site, owner, spec, partition, &shape.least_tres())?;
         if shape.place(site, partition.nodes.iter().copied(), |node| site.capacity(node)).is_some() {
             return Ok(());
         }
@@ -187,10 +191,12 @@ impl Step<'_> {
             return Err(invalid("the job's dependencies or array indexes are too many"));
         }
         let (state, uid) = (&mut *self.state, actor.user.uid);
-        state.admit(&mut spec)?;
+        state.admit(actor.user, &mut spec)?;
         let tasks = state.admit_array(&request.tasks)?;
         let (unfinished, limit) = (state.unfinished, state.site.settings.max_jobs);
-        if unfinished + tasks.as_ref().map_or(1, TaskSet::len) > limit {
+        let count = tasks.as_ref().map_or(1, TaskSet::len);
+        state.policy.admit_count(&state.site, actor.user, &spec, count, None)?;
+        if unfinished + count > limit {
             let detail = format!("the cluster holds {unfinished} unfinished jobs, and allows {limit}");
             return Err(Refusal::new(Cause::OverCapacity, detail));
         }

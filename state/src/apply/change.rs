@@ -25,7 +25,7 @@ impl State {
         let targets = self.targets(&pb::JobFilter { jobs: vec![named.clone()], ..Default::default() });
         match targets.first() {
             None => Err(Refusal::new(Cause::InvalidJob, "the queue holds no such job")),
-            Some((job, _)) if !actor.may_change_jobs_of(job.owner.uid) => {
+            Some((job, _)) if !actor.may_change(job) => {
                 Err(Refusal::new(Cause::Denied, format!("the job belongs to {}", job.owner.name)))
             }
             Some(_) => Ok(targets),
@@ -45,7 +45,7 @@ impl State {
     /// The job's specification after an update.
     fn updated(&self, actor: &Actor, job: &Job, update: &pb::UpdateJobs) -> Result<pb::JobSpec, Refusal> {
         let old = job.spec.as_ref();
-        let moves = !update.partitions.is_empty() || update.account.is_some();
+        let moves = !update.partitions.is_empty() || update.account.is_some() || update.qos.is_some();
         if job.state != JobState::Pending && (moves || update.begin_ms.is_some() || update.nice.is_some()) {
             return Err(Refusal::new(Cause::NotPending, "that cannot change once the job has started"));
         }
@@ -54,6 +54,7 @@ impl State {
             partitions: if update.partitions.is_empty() { &old.partitions } else { &update.partitions }
                 .clone(),
             account: update.account.as_ref().unwrap_or(&old.account).clone(),
+            qos: update.qos.as_ref().unwrap_or(&old.qos).clone(),
             comment: update.comment.as_ref().unwrap_or(&old.comment).clone(),
             time_limit_s: update.time_limit_s.unwrap_or(old.time_limit_s),
             begin_ms: update.begin_ms.unwrap_or(old.begin_ms),
@@ -61,7 +62,7 @@ impl State {
             requeue: update.requeue.or(old.requeue),
             ..old.clone()
         };
-        self.admit(&mut spec)?;
+        self.admit(&job.owner, &mut spec)?;
         if spec.time_limit_s > old.time_limit_s {
             actor.require_operator("raise a time limit")?;
         }
@@ -106,7 +107,11 @@ impl Step<'_> {
         if *filter == pb::JobFilter::default() {
             return Err(Refusal::new(Cause::InvalidRequest, "no job is named"));
         }
-        if filter.jobs.is_empty() && filter.uids.iter().any(|&uid| !actor.may_change_jobs_of(uid)) {
+        let is_coordinator = !actor.coordinates.is_empty();
+        if !is_coordinator
+            && filter.jobs.is_empty()
+            && filter.uids.iter().any(|&uid| !actor.may_change_jobs_of(uid))
+        {
             actor.require_operator("cancel another user's jobs")?;
         }
         let refusals = for_each(&filter.jobs, |named| self.state.resolve_unfinished(actor, named).map(drop));
@@ -114,11 +119,11 @@ impl Step<'_> {
         if filter.states.is_empty() {
             filter.states = UNFINISHED.map(Into::into).into();
         }
-        if filter.uids.is_empty() && !actor.is_operator {
+        if filter.uids.is_empty() && !actor.is_operator && !is_coordinator {
             filter.uids.push(actor.user.uid);
         }
         for target in self.state.targets(&filter) {
-            if target.0.phase() != Phase::Ended && actor.may_change_jobs_of(target.0.owner.uid) {
+            if target.0.phase() != Phase::Ended && actor.may_change(&target.0) {
                 let job = self.take(&target);
                 self.cancel(job, Some(actor.user.uid));
             }
@@ -178,6 +183,11 @@ impl Step<'_> {
         }
         if let Some(refusal) = refusal.filter(|_| accepted.is_empty()) {
             return Err(refusal);
+        }
+        if let Some(((job, _), spec)) = accepted.iter().find(|((job, _), _)| job.phase() == Phase::Pending) {
+            let count =
+                accepted.iter().map(|((job, tasks), _)| tasks.as_ref().map_or(job.count(), TaskSet::len));
+            self.state.policy.admit_count(&self.state.site, &job.owner, spec, count.sum(), Some(job))?;
         }
         for (target, spec) in accepted.into_iter().filter(|((job, _), spec)| *job.spec != *spec) {
             let (old, job) = (target.0.clone(), self.take(&target));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use berth_proto::{self as pb, Cause, JobState, Refusal};
 
 use super::{Event, Step};
-use crate::{ArrayPart, Job, JobId, NodeId, Phase, State, TaskSet, Tasks, Time};
+use crate::{ArrayPart, Job, JobId, NodeId, Phase, State, TaskSet, Tasks, Time, Tres};
 
 fn stale(detail: &str) -> Refusal {
     Refusal::new(Cause::Stale, detail)
@@ -18,11 +18,10 @@ impl State {
     }
 
     fn check_start(&self, job: &Job, start: &pb::Start) -> Result<(), Refusal> {
-        let partition = self.site.partition_named(&start.partition).filter(|partition| {
-            partition.starts_jobs()
-                && job.spec.time_limit_s <= partition.def.max_time_s
-                && job.partitions().contains(&partition.def.name)
-        });
+        let partition = self
+            .site
+            .partition_named(&start.partition)
+            .filter(|partition| partition.starts_jobs() && job.partitions().contains(&partition.def.name));
         let partition = partition.ok_or_else(|| stale("the job cannot start in that partition"))?;
         let fits = |share: &pb::Share| {
             let (node, free) = (NodeId(share.node), self.free_on(NodeId(share.node)));
@@ -35,6 +34,8 @@ impl State {
             Err(stale("the job is not ready to start"))
         } else if start.shares.is_empty() || !is_distinct || !start.shares.iter().all(fits) {
             Err(stale("the nodes lack the resources"))
+        } else if let Some(block) = self.block(job, partition.id, &Tres::of_shares(&start.shares)) {
+            Err(stale(&block.to_string()))
         } else {
             Ok(())
         }

@@ -5,6 +5,7 @@ mod change;
 mod dependency;
 mod lifecycle;
 mod nodes;
+mod policy;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -47,9 +48,11 @@ struct Step<'a> {
 impl State {
     pub fn apply(&mut self, command: &pb::Command) -> Applied {
         self.time = self.time.max(Time(command.time_ms));
+        self.policy.set_time(self.time);
         self.requests.forget_old(self.time);
         let mut step = Step { state: self, events: Vec::new(), news: VecDeque::new() };
         step.run_timers();
+        step.recalculate_if_due();
         let reply = match &command.caller {
             Some(caller) => step.request(caller, command),
             None => step.decision(command).map_or_else(Into::into, |()| pb::Reply::default()),
@@ -127,6 +130,7 @@ impl Step<'_> {
         }
         self.state.install(Site::new(configure.site.clone().unwrap_or_default())?);
         self.state.creator_uid = configure.creator_uid;
+        self.state.found_policy();
         Ok(())
     }
 }

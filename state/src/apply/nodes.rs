@@ -61,7 +61,7 @@ impl Step<'_> {
         let ids = self.state.site.resolve(&update.nodes)?;
         let action = NodeAction::try_from(update.action).map_err(|_| unknown_action())?;
         if action == NodeAction::Down || !ids.iter().all(|&id| actor.node == Some(id)) {
-            actor.require_operator("change a node")?;
+            actor.require_administrator("change a node")?;
         }
         let needs_reason = matches!(action, NodeAction::Drain | NodeAction::Down);
         if (needs_reason && update.reason.trim().is_empty()) || update.reason.len() > MAX_REASON_BYTES {

@@ -102,7 +102,7 @@ fn check(rng: &mut Rng, state: &State) {
         accounts: vec!["a".into(); some(1)],
         states: vec![JobState::Running.into(); some(1)],
         nodes: vec!["n1".into(); some(1)],
-        jobs: Vec::new(),
+        ..Default::default()
     };
     filter.jobs = (0..some(3)).map(|_| any_ref(rng, state)).collect();
     let matcher = Matcher::new(state, &filter);

@@ -1,0 +1,101 @@
+//! Who may run what, and who goes first.
+//!
+//! The registry (accounts, users, associations and QOS) is stored. `Rules` is the registry and the site
+//! with every name resolved and all that is inherited filled in, made anew at each change. The ledger
+//! holds what each association and QOS uses, and `Standing` the fair shares at the last recalculation.
+
+mod admit;
+mod amounts;
+mod block;
+mod claim;
+mod decay;
+mod fair_tree;
+mod ledger;
+mod limits;
+mod preempt;
+mod priority;
+mod record;
+mod rule;
+mod rules;
+
+use std::sync::Arc;
+
+use berth_proto as pb;
+
+pub use block::Block;
+pub use claim::Claimant;
+pub use preempt::Preemption;
+pub use priority::{FACTOR_ONE, Factors};
+pub use rules::{DEFAULT_QOS, ROOT_ACCOUNT};
+
+use crate::index::Key;
+use crate::{Job, PartitionId, Phase, Site, State, Time, Tres};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Policy {
+    rules: Arc<rules::Rules>,
+    standing: Arc<fair_tree::Standing>,
+    ledger: ledger::Ledger,
+    /// The state's time.
+    now: Time,
+}
+
+impl Policy {
+    pub fn registry(&self) -> &pb::Registry {
+        &self.rules.registry
+    }
+
+    pub(crate) fn set_time(&mut self, now: Time) {
+        self.now = now;
+    }
+
+    pub(crate) fn next_recalculation(&self, site: &Site) -> Option<Time> {
+        (site.policy.period_s != 0).then(|| self.standing.at.plus_s(site.policy.period_s))
+    }
+
+    /// Lets usage decay, and freezes the figures that priorities come from.
+    pub(crate) fn recalculate(&mut self, site: &Site) {
+        self.decay(site);
+        self.standing = Arc::new(self.standing(site));
+    }
+}
+
+impl State {
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// With no job to rank or to charge, a recalculation can wait for whatever command comes next.
+    pub(crate) fn policy_wake(&self) -> Option<Time> {
+        let matters = self.site.policy.multifactor.is_some() || self.policy.rules.has_budgets;
+        self.policy.next_recalculation(&self.site).filter(|_| matters && self.unfinished != 0)
+    }
+
+    /// Gives a new cluster its root account and its default QOS.
+    pub(crate) fn found_policy(&mut self) {
+        self.policy.rules = Arc::new(rules::Rules::new(rules::founding_registry(), &self.site));
+        self.policy.recalculate(&self.site);
+    }
+
+    pub(crate) fn active_jobs(&self) -> impl Iterator<Item = &Arc<Job>> {
+        let partitions = self.site.partitions().iter();
+        let ids = partitions.flat_map(|each| self.index.find(Key::Partition(each.id), Phase::Active));
+        ids.filter_map(|id| self.job(id))
+    }
+
+    /// What the policy has against starting a pending job now, with these resources.
+    pub fn block(&self, job: &Job, partition: PartitionId, tres: &Tres) -> Option<Block> {
+        let (site, policy) = (self.site(), self.policy());
+        let beside_others = || policy.start_block(site, policy.claimant(job), partition, tres, Some(job));
+        policy.job_block(site, job, partition, tres).or_else(beside_others)
+    }
+
+    /// The running jobs that use up the limit behind a block, by ascending id.
+    pub fn jobs_behind(&self, block: &Block) -> Vec<&Arc<Job>> {
+        let Some(holder) = block.holder() else { return Vec::new() };
+        let counts = |job: &&Arc<Job>| self.policy.held_under(&self.site, job, holder).is_some();
+        let mut jobs: Vec<_> = self.active_jobs().filter(counts).collect();
+        jobs.sort_unstable_by_key(|job| job.id);
+        jobs
+    }
+}
