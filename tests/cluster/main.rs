@@ -9,6 +9,7 @@ mod disks;
 mod failover;
 mod identity;
 mod input;
+mod listings;
 mod lost_replies;
 mod node_loss;
 mod power_cut;

@@ -204,7 +204,7 @@ impl Request {
                 self.table.by_state = true;
                 self.table.states.extend(parse_job_states(&text)?.into_iter().map(i32::from));
             }
-            Flag::User => self.filter.uids.extend(ids(uid_of)?),
+            Flag::User => self.filter.uids.extend(ids(user)?),
             Flag::AllUsers => self.all_users = true,
             Flag::Group => self.table.gids.extend(ids(gid_of)?),
             Flag::Account => self.filter.accounts.extend(list(given)?),
@@ -293,6 +293,10 @@ impl Request {
         }
         Ok(())
     }
+}
+
+fn user(name: &str) -> Result<u32, Error> {
+    uid_of(name).map_err(|_| Error::new(format!("Invalid user id: {name}")))
 }
 
 fn gid_of(name: &str) -> Result<u32, Error> {

@@ -190,7 +190,7 @@ impl Request {
                 self.states = Some(parse_job_states(&text).map_err(invalid)?);
             }
             Flag::User => {
-                self.filter.uids = list(given)?.iter().map(|name| uid_of(name)).collect::<Result<_, _>>()?
+                self.filter.uids = list(given)?.iter().map(|name| user(name)).collect::<Result<_, _>>()?
             }
             Flag::Me => self.filter.uids = vec![getuid().as_raw()],
             Flag::Nodes => {
@@ -250,6 +250,10 @@ impl Request {
         let ties = if sort.ends_with('S') { ["F", "K"] } else { ["-F", "K"] };
         Ok(split_list(sort).chain(ties).map(|item| SQUEUE.order(item)).collect::<Result<_, _>>()?)
     }
+}
+
+fn user(name: &str) -> Result<u32, Error> {
+    uid_of(name).map_err(|_| Error::new(format!("Invalid user: {name}")))
 }
 
 fn node_name(name: String) -> String {

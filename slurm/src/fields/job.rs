@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use berth_proto::{self as pb, JobState, UNLIMITED, memory};
+use berth_proto::{self as pb, Hold, JobState, UNLIMITED, memory};
 use berth_state::{self as state, Job, NodeId, Phase, Reason, State, TaskSet, Time};
 
 use super::{Tres, Value};
@@ -121,7 +121,13 @@ impl<'a> JobRow<'a> {
     }
 
     pub(super) fn reason(&self) -> &'static str {
-        self.context.ranking.reason(self.job).as_str()
+        // As in Slurm, a job that was cancelled while held still says so.
+        let reason = match (self.job.start, self.job.hold) {
+            (None, Hold::User) => Reason::JobHeldUser,
+            (None, Hold::Admin) => Reason::JobHeldAdmin,
+            _ => self.context.ranking.reason(self.job),
+        };
+        reason.as_str()
     }
 
     pub(super) fn priority(&self) -> u32 {

@@ -333,4 +333,4 @@ pub static SACCT_UNKNOWN: &str = "\
     MaxVMSizeTask MinCPU MinCPUNode MinCPUTask SubmitLine SystemCPU TotalCPU TRESUsageInAve TRESUsageInMax
     TRESUsageInMaxNode TRESUsageInMaxTask TRESUsageInMin TRESUsageInMinNode TRESUsageInMinTask TRESUsageInTot
     TRESUsageOutAve TRESUsageOutMax TRESUsageOutMaxNode TRESUsageOutMaxTask TRESUsageOutMin TRESUsageOutMinNode
-    TRESUsageOutMinTask TRESUsageOutTot UserCPU ALL";
+    TRESUsageOutMinTask TRESUsageOutTot UserCPU";

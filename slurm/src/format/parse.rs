@@ -28,6 +28,8 @@ pub enum FormatError {
     Width(String),
     #[error("a format may have at most {MAX_COLUMNS} fields")]
     TooManyColumns,
+    #[error("the field ALL is not supported: sacct --helpformat lists those that berth records")]
+    All,
 }
 
 /// The letters and names of `squeue` or of `sinfo`.
@@ -181,6 +183,9 @@ pub fn sacct_layout(format: &str) -> Result<Layout, FormatError> {
 }
 
 fn sacct_column<'a>(known: &'a [Column], name: &str) -> Result<&'a Column, FormatError> {
+    if name.eq_ignore_ascii_case("all") {
+        return Err(FormatError::All);
+    }
     let begins = |full: &str| {
         !name.is_empty() && full.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name))
     };

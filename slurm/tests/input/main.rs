@@ -1,6 +1,7 @@
 //! The parsers of Slurm's input language: known values, and seeded properties.
 
 mod config;
+mod formats;
 mod hostlist;
 mod options;
 mod script;
