@@ -9,6 +9,7 @@ mod disks;
 mod failover;
 mod identity;
 mod input;
+mod jobs_on_nodes;
 mod listings;
 mod lost_replies;
 mod node_loss;
