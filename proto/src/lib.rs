@@ -19,7 +19,7 @@ pub const UNLIMITED: u32 = u32::MAX;
 impl Refusal {
     /// `detail` is one line for a person, with the numbers that matter.
     pub fn new(cause: Cause, detail: impl Into<String>) -> Self {
-        Self { cause: cause.into(), detail: detail.into(), subject: String::new() }
+        Self { cause: cause.into(), detail: detail.into(), ..Self::default() }
     }
 
     /// Names the job or node that this refusal concerns, where a request names several.

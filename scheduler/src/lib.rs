@@ -1,9 +1,23 @@
 //! Scheduling decisions, as pure functions of state and time.
 //!
+//! ```text
+//! search    where and when one shape fits, given what runs and what is promised
+//! pass      which jobs start, get a firm reservation, or preempt
+//! replay    the same pass, run forward on a copy of the state
+//! estimate  a start time for every other job
+//! ```
+//!
 //! Nothing here does I/O or reads a clock, so any replica gives the same answers.
 
+mod estimate;
 mod outlook;
 mod pass;
+mod replay;
+mod reserve;
+mod search;
 
+pub use estimate::Estimates;
 pub use outlook::Outlook;
-pub use pass::{Ledger, schedule};
+pub use pass::{Interrupted, Ledger, Scope, next_wake, schedule};
+pub use replay::Replay;
+pub use reserve::place_reservation;

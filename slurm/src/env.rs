@@ -145,6 +145,7 @@ impl Environment {
             Some(pb::memory::Kind::PerNodeMb(0)) | None => {}
             Some(pb::memory::Kind::PerNodeMb(mb)) => self.set("SLURM_MEM_PER_NODE", mb),
             Some(pb::memory::Kind::PerCpuMb(mb)) => self.set("SLURM_MEM_PER_CPU", mb),
+            Some(pb::memory::Kind::PerGpuMb(mb)) => self.set("SLURM_MEM_PER_GPU", mb),
         }
     }
 }

@@ -29,6 +29,13 @@ pub fn text(cause: Cause) -> &'static str {
         Cause::OverLimit => {
             "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
         }
+        Cause::InvalidFeature => "Invalid feature specification",
+        Cause::InvalidGres => "Invalid generic resource (gres) specification",
+        Cause::InvalidLicense => "Invalid license specification",
+        Cause::InvalidReservation => "Requested reservation is invalid",
+        Cause::ReservationDenied => "Access denied to requested reservation",
+        Cause::ReservationBusy => "Requested reservation is in use",
+        Cause::NodesBusy => "Requested nodes are busy",
         Cause::OverCapacity | Cause::Stale => "Resource temporarily unavailable",
     }
 }

@@ -40,6 +40,11 @@ impl Array {
         self.throttle != 0 && self.running >= self.throttle
     }
 
+    /// The ids of the records of single tasks, which all that have started are.
+    pub fn singles(&self) -> impl Iterator<Item = JobId> {
+        self.singles.values().copied()
+    }
+
     /// The ids of all its records.
     pub fn records(&self) -> impl Iterator<Item = JobId> {
         self.singles.values().chain(&self.groups).copied()

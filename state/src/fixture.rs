@@ -2,7 +2,7 @@
 
 use berth_proto::{self as pb, command::Action, content, node_event};
 
-use crate::{Event, Job, JobId, NodeId, Shape, State, Time};
+use crate::{Event, Job, JobId, NodeId, State, Time};
 
 pub const ROOT: u32 = 0;
 pub const ALICE: u32 = 1001;
@@ -38,6 +38,7 @@ pub fn site(nodes: u32, cpus: u32) -> pb::Site {
         requeue_by_default: true,
         return_to_service: true,
         enforce_partition_limits: true,
+        firm_reservations: 1,
         user_content_bytes: 1 << 30,
         cluster_content_bytes: 8 << 30,
         ..Default::default()
@@ -190,13 +191,11 @@ impl Bench {
     pub fn start(&mut self, id: JobId) -> Option<JobId> {
         let (site, job) = (self.state.site(), self.state.job(id)?);
         let partition = site.partition_named(job.partitions().first()?)?;
-        let shape = Shape::new(site, partition, job.resources()).ok()?;
-        let shares = shape.place(site, self.state.open_nodes(), |node| self.state.free_on(node))?;
-        let reply = self.decide(Action::Start(pb::Start {
-            job: id.0,
-            partition: partition.def.name.clone(),
-            shares,
-        }));
+        let fit = self.state.queues().fit(site, job.shapes(site).into_iter().next()?);
+        let offers = self.state.offers(partition.id, 1).map(|(node, offer)| (node, offer.free));
+        let shares = fit.place(site, |node| self.state.free_on(node), offers)?;
+        let start = pb::Start { job: id.0, partition: partition.def.name.clone(), shares, time_limit_s: 0 };
+        let reply = self.decide(Action::Start(start));
         let started = self.events.iter().rev().find_map(|event| match event {
             Event::Started(job) => Some(job.id),
             _ => None,

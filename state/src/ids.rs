@@ -25,11 +25,22 @@ impl NodeId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PartitionId(pub u32);
 
+/// A licence's position in the site. Never stored: jobs name their licences.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LicenseId(pub u32);
+
+impl LicenseId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
 /// Milliseconds since the epoch, on the cluster's clock. Arithmetic saturates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(pub i64);
 
 impl Time {
+    pub const ALWAYS: Self = Self(i64::MIN);
     pub const NEVER: Self = Self(i64::MAX);
 
     pub fn plus_ms(self, ms: u64) -> Self {

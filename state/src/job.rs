@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use berth_proto::{self as pb, DependencyState, Hold, JobState};
 
-use crate::{Digest, JobId, NodeId, TaskSet, Time};
+use crate::{Digest, JobId, LicenseId, NodeId, Shape, Site, TaskSet, Time};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {
@@ -25,6 +25,11 @@ pub struct Job {
     pub eligible: Option<Time>,
     pub start: Option<Time>,
     pub end: Option<Time>,
+    /// What a pending job has been promised, and why that last got worse.
+    pub firm: Option<Arc<pb::Firm>>,
+    pub setback: Option<Box<pb::Setback>>,
+    /// The notice that the attempt has been given to make room.
+    pub eviction: Option<Box<pb::Eviction>>,
     /// By ascending node. The first runs the script.
     pub shares: Box<[pb::Share]>,
     pub verdict: Option<pb::Verdict>,
@@ -73,6 +78,8 @@ impl Phase {
             | JobState::Cancelled
             | JobState::Timeout
             | JobState::NodeFail
+            | JobState::Preempted
+            | JobState::Deadline
             | JobState::Requeued => Self::Ended,
         }
     }
@@ -100,6 +107,16 @@ impl JobContent {
     }
 }
 
+pub(crate) fn least_time_s(spec: &pb::JobSpec) -> u32 {
+    if spec.time_min_s == 0 { spec.time_limit_s } else { spec.time_min_s.min(spec.time_limit_s) }
+}
+
+/// The first moment at which a job that has not started can no longer meet its deadline.
+pub(crate) fn too_late(spec: &pb::JobSpec) -> Option<Time> {
+    let last_start = spec.deadline_ms.saturating_sub(i64::from(least_time_s(spec)) * 1000);
+    (spec.deadline_ms != 0).then_some(Time(last_start).plus_ms(1))
+}
+
 impl Job {
     pub fn phase(&self) -> Phase {
         Phase::of(self.state)
@@ -118,6 +135,31 @@ impl Job {
     pub fn resources(&self) -> &pb::Resources {
         static NONE: std::sync::LazyLock<pb::Resources> = std::sync::LazyLock::new(Default::default);
         self.spec.resources.as_ref().unwrap_or_else(|| &NONE)
+    }
+
+    /// Every way in which the job could run: in each of its partitions, with each alternative of its features.
+    pub fn shapes(&self, site: &Site) -> Vec<Shape> {
+        let partitions = self.partitions().iter().filter_map(|name| site.partition_named(name));
+        partitions
+            .flat_map(|partition| Shape::all(site, partition, &self.spec, self.owner.uid).unwrap_or_default())
+            .collect()
+    }
+
+    /// Admission leaves each licence named once.
+    pub fn licenses(&self, site: &Site) -> impl Iterator<Item = (LicenseId, u32)> {
+        self.resources()
+            .licenses
+            .iter()
+            .filter_map(|license| Some((site.license_id(&license.name)?, license.count)))
+    }
+
+    /// The shortest time limit that the job would start with.
+    pub fn least_time_s(&self) -> u32 {
+        least_time_s(&self.spec)
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        (self.spec.deadline_ms != 0).then_some(Time(self.spec.deadline_ms))
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = NodeId> {

@@ -10,6 +10,7 @@
 mod access;
 mod apply;
 mod array;
+mod claims;
 mod content;
 pub mod environment;
 #[cfg(any(test, feature = "fixture"))]
@@ -22,8 +23,8 @@ mod policy;
 mod queue;
 mod reason;
 mod requests;
+mod resources;
 mod select;
-mod shape;
 mod site;
 mod snapshot;
 mod store;
@@ -39,16 +40,17 @@ use imbl::{OrdMap, OrdSet, Vector};
 
 pub use apply::{Applied, Event, MAX_CONTENT_BYTES};
 pub use array::Array;
+pub use claims::{Claim, Claims, Holder};
 pub use content::{Contents, Digest};
-pub use ids::{JobId, NodeId, PartitionId, Time};
+pub use ids::{JobId, LicenseId, NodeId, PartitionId, Time};
 pub use job::{ArrayPart, Job, JobContent, Phase, Tasks};
-pub use node::{Amount, Node};
+pub use node::{Node, Offer};
 pub use policy::{Block, Claimant, DEFAULT_QOS, FACTOR_ONE, Factors, Policy, Preemption, ROOT_ACCOUNT};
-pub use queue::{Queues, Rank};
+pub use queue::{Class, Head, Line, Queue, Queues, Rank, Ticket};
 pub use reason::Reason;
+pub use resources::{Amount, Fit, GPU, GRES_KINDS, Lack, Room, Shape, Sharing};
 pub use select::Matcher;
-pub use shape::Shape;
-pub use site::{Partition, Site};
+pub use site::{Hardware, MAX_CPUS_PER_NODE, MAX_GPUS_PER_NODE, Partition, Site, threads_per_cpu_core};
 pub use snapshot::{CorruptRecord, Restore};
 pub use tasks::TaskSet;
 pub use tres::Tres;
@@ -65,14 +67,20 @@ pub struct State {
     contents: Contents,
     requests: requests::Requests,
     policy: Policy,
+    reservations: OrdMap<String, Arc<pb::Reservation>>,
 
     // Derived from the above.
     index: index::Index,
     queues: Queues,
     watchers: OrdSet<index::Watcher>,
     timers: OrdSet<(Time, JobId)>,
-    /// Nodes that take jobs and have a free CPU, lightest first.
-    open_nodes: OrdSet<(u32, NodeId)>,
+    reservation_ends: OrdSet<(Time, String)>,
+    offers: OrdMap<node::OfferKey, Offer>,
+    licenses: Vec<Arc<Claims>>,
+    /// The jobs that have a firm reservation.
+    firm: OrdSet<JobId>,
+    /// The jobs that keep other users off their nodes, by owner.
+    tenants: OrdSet<(u32, JobId)>,
     /// Counts array tasks one by one.
     unfinished: u64,
 }
@@ -121,9 +129,24 @@ impl State {
         (0..).map(NodeId).zip(&self.nodes)
     }
 
-    /// Nodes that take jobs and have a free CPU, lightest first.
-    pub fn open_nodes(&self) -> impl Iterator<Item = NodeId> {
-        self.open_nodes.iter().map(|&(_, id)| id)
+    /// The records in a phase, in no useful order.
+    pub fn in_phase(&self, phase: Phase) -> impl Iterator<Item = &Arc<Job>> {
+        self.site.partitions().iter().flat_map(move |partition| {
+            let jobs =
+                self.index.find(index::Key::Partition(partition.id), phase).filter_map(|id| self.job(id));
+            jobs.filter(|job| {
+                job.partitions().len() == 1 || job.partitions().first() == Some(&partition.def.name)
+            })
+        })
+    }
+
+    pub fn firm_jobs(&self) -> impl Iterator<Item = &Arc<Job>> {
+        self.firm.iter().filter_map(|&id| self.job(id))
+    }
+
+    /// Whether a pending job depends on this job or array.
+    pub fn is_awaited(&self, id: JobId) -> bool {
+        self.watchers.get_next(&(id, index::Watch::Whole, JobId(0))).is_some_and(|watcher| watcher.0 == id)
     }
 
     /// The jobs that hold resources on a node.
@@ -141,7 +164,12 @@ impl State {
 
     /// When a `Tick` would next change something.
     pub fn next_wake(&self) -> Option<Time> {
-        self.timers.get_min().map(|&(time, _)| time).into_iter().chain(self.policy_wake()).min()
+        let reservation =
+            self.reservation_ends.get_min().map(|&(time, _)| time).filter(|&time| time != Time::NEVER);
+        [self.timers.get_min().map(|&(time, _)| time), reservation, self.policy_wake()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// The stored answer to a request that has been applied.

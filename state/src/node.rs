@@ -1,17 +1,10 @@
-//! A node's condition and load.
+//! A node's condition and load, and the index of nodes with room.
 
 use std::sync::Arc;
 
 use berth_proto as pb;
 
-use crate::{NodeId, State};
-
-/// Resources on one node.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Amount {
-    pub cpus: u32,
-    pub memory_mb: u64,
-}
+use crate::{Amount, Claims, NodeId, PartitionId, State};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
@@ -21,6 +14,7 @@ pub struct Node {
     pub down: Option<Arc<pb::NodeNote>>,
     pub drain: Option<Arc<pb::NodeNote>>,
     pub used: Amount,
+    pub claims: Arc<Claims>,
 }
 
 impl Node {
@@ -29,28 +23,51 @@ impl Node {
     }
 }
 
+/// A node that takes jobs and has a free CPU.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Offer {
+    pub free: Amount,
+    /// None of it is promised, or kept for one user.
+    pub is_plain: bool,
+}
+
+/// By partition, weight and free CPUs: the order in which small jobs pack, and leave whole nodes free.
+pub(crate) type OfferKey = (PartitionId, u32, u32, NodeId);
+
 impl State {
-    /// What a new job could have of a node: nothing, if the node takes no jobs.
+    /// What a new job could have of a node now, promises aside: nothing, if the node takes no jobs.
     pub fn free_on(&self, id: NodeId) -> Amount {
         let Some(node) = self.node(id).filter(|node| node.takes_jobs()) else { return Amount::default() };
-        let total = self.site.capacity(id);
         let used_mb = if self.site.settings.memory_is_consumable { node.used.memory_mb } else { 0 };
-        Amount {
-            cpus: total.cpus.saturating_sub(node.used.cpus),
-            memory_mb: total.memory_mb.saturating_sub(used_mb),
-        }
+        self.site.capacity(id) - Amount { memory_mb: used_mb, ..node.used }
     }
 
-    /// The only way to change a node, so that `open_nodes` stays true.
-    pub(crate) fn change_node(&mut self, id: NodeId, change: impl FnOnce(&mut Node)) {
-        let was_open = self.free_on(id).cpus > 0;
-        let (Some(node), Some(def)) = (self.nodes.get_mut(id.index()), self.site.node(id)) else { return };
-        change(node);
-        let key = (def.weight, id);
-        match (was_open, self.free_on(id).cpus > 0) {
-            (false, true) => self.open_nodes.insert(key),
-            (true, false) => self.open_nodes.remove(&key),
-            _ => None,
+    /// The partition's nodes with at least that many free CPUs: the lightest first, and of those the fullest.
+    pub fn offers(&self, partition: PartitionId, cpus: u32) -> impl Iterator<Item = (NodeId, &Offer)> {
+        let weights = self.site.partition(partition).map_or(&[][..], |partition| &partition.weights);
+        let last = NodeId(u32::MAX);
+        let of_weight = move |&weight| {
+            self.offers.range((partition, weight, cpus, NodeId(0))..=(partition, weight, u32::MAX, last))
         };
+        weights.iter().flat_map(of_weight).map(|(key, offer)| (key.3, offer))
+    }
+
+    fn offer(&self, id: NodeId) -> Option<Offer> {
+        let (free, node) = (self.free_on(id), self.node(id)?);
+        (free.cpus > 0).then(|| Offer { free, is_plain: node.claims.is_plain() })
+    }
+
+    /// The only way to change a node, so that the offers stay true.
+    pub(crate) fn change_node(&mut self, id: NodeId, change: impl FnOnce(&mut Node)) {
+        let old = self.offer(id);
+        let Some(node) = self.nodes.get_mut(id.index()) else { return };
+        change(node);
+        let new = self.offer(id);
+        let Some(hardware) = self.site.hardware(id).filter(|_| old != new) else { return };
+        for &partition in &hardware.partitions {
+            let key = |offer: &Offer| (partition, hardware.weight, offer.free.cpus, id);
+            old.and_then(|old| self.offers.remove(&key(&old)));
+            new.and_then(|new| self.offers.insert(key(&new), new));
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use berth_proto::{DependencyState, Hold, JobState};
 
-use crate::{Job, Shape, State};
+use crate::{Block, Job, Partition, Shape, State};
 
 macro_rules! reasons {
     ($($word:ident),* $(,)?) => {
@@ -11,11 +11,16 @@ macro_rules! reasons {
             $($word,)*
             /// A limit of an association or a QOS, for which Slurm has over a hundred words.
             Limit(&'static str),
+            ReservedForMaintenance,
         }
 
         impl Reason {
             pub fn as_str(self) -> &'static str {
-                match self { $(Self::$word => stringify!($word),)* Self::Limit(word) => word }
+                match self {
+                    $(Self::$word => stringify!($word),)*
+                    Self::Limit(word) => word,
+                    Self::ReservedForMaintenance => "ReqNodeNotAvail, Reserved for maintenance",
+                }
             }
         }
     };
@@ -26,6 +31,7 @@ reasons! {
     BeginTime, JobArrayTaskLimit, PartitionDown, PartitionInactive, PartitionTimeLimit, NonZeroExitCode,
     JobLaunchFailure, TimeLimit, NodeDown,
     InvalidAccount, InvalidQOS, AccountNotAllowed, QOSNotAllowed, PartitionNodeLimit,
+    Licenses, Reservation, ReservationDeleted, DeadLine,
 }
 
 impl State {
@@ -38,6 +44,7 @@ impl State {
                 _ => Reason::NonZeroExitCode,
             },
             JobState::Timeout => Reason::TimeLimit,
+            JobState::Deadline => Reason::DeadLine,
             JobState::NodeFail => Reason::NodeDown,
             _ => Reason::None,
         })
@@ -52,20 +59,34 @@ impl State {
             _ if job.eligible.is_none() => return Some(Reason::BeginTime),
             _ => {}
         }
-        if job.array.as_ref().and_then(|part| self.array(part.id)).is_some_and(|array| array.is_throttled()) {
+        if self.is_throttled(job) {
             return Some(Reason::JobArrayTaskLimit);
+        }
+        if let Some(reason) = self.reservation_obstacle(job) {
+            return Some(reason);
         }
         let mut reason = None;
         for partition in job.partitions().iter().filter_map(|name| self.site.partition_named(name)) {
             reason = Some(match partition.def.state() {
                 berth_proto::PartitionState::Down => Reason::PartitionDown,
                 berth_proto::PartitionState::Inactive => Reason::PartitionInactive,
-                _ => {
-                    let tres = Shape::new(&self.site, partition, job.resources()).ok()?.least_tres();
-                    self.block(job, partition.id, &tres)?.reason
+                // Most sites have no limits, and listings ask this of every job.
+                _ if !self.policy.has_limits() && !self.queues.is_shut_out(job.id) && job.firm.is_none() => {
+                    return None;
                 }
+                _ => self.limit_in(job, partition)?.reason,
             });
         }
         reason
+    }
+
+    /// The limit, or the lack of access, that keeps a pending job from starting in a partition.
+    pub fn limit_in(&self, job: &Job, partition: &Partition) -> Option<Block> {
+        let shape = Shape::all(&self.site, partition, &job.spec, job.owner.uid).ok()?.into_iter().next()?;
+        self.block(job, partition.id, &self.queues.fit(&self.site, shape).least_tres)
+    }
+
+    pub(crate) fn is_throttled(&self, job: &Job) -> bool {
+        job.array.as_ref().and_then(|part| self.array(part.id)).is_some_and(|array| array.is_throttled())
     }
 }

@@ -4,7 +4,11 @@ use std::collections::BTreeMap;
 
 use berth_proto::{self as pb, Cause, Refusal};
 
-use crate::{Amount, NodeId, PartitionId};
+use crate::{Amount, GPU, GRES_KINDS, LicenseId, NodeId, PartitionId};
+
+/// A node's GPUs are told apart by the bits of one word.
+pub const MAX_GPUS_PER_NODE: u64 = 64;
+pub const MAX_CPUS_PER_NODE: u32 = 1 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Site {
@@ -12,8 +16,21 @@ pub struct Site {
     pub settings: pb::Settings,
     pub policy: pb::SitePolicy,
     nodes: Vec<pb::NodeDef>,
+    hardware: Vec<Hardware>,
+    /// The first node of each class.
+    classes: Vec<NodeId>,
     node_ids: BTreeMap<String, NodeId>,
     partitions: Vec<Partition>,
+    licenses: Vec<pb::License>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Hardware {
+    pub total: Amount,
+    /// Nodes of one class differ at most in name, memory and weight.
+    pub class: usize,
+    pub weight: u32,
+    pub partitions: Vec<PartitionId>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -22,12 +39,19 @@ pub struct Partition {
     pub def: pb::PartitionDef,
     /// Ascending.
     pub nodes: Vec<NodeId>,
-    is_member: Vec<bool>,
+    pub cpus: u64,
+    /// The weights that its nodes have, ascending.
+    pub(crate) weights: Vec<u32>,
+    classes: Vec<bool>,
 }
 
 impl Partition {
     pub fn contains(&self, node: NodeId) -> bool {
-        self.is_member.get(node.index()) == Some(&true)
+        self.nodes.binary_search(&node).is_ok()
+    }
+
+    pub(crate) fn has_class(&self, class: usize) -> bool {
+        self.classes.get(class) == Some(&true)
     }
 
     pub fn takes_jobs(&self) -> bool {
@@ -39,25 +63,80 @@ impl Partition {
     }
 }
 
+/// How many of a node's CPUs make a core: one, where the site counts its cores as its CPUs.
+pub fn threads_per_cpu_core(node: &pb::NodeDef) -> u32 {
+    let all =
+        [node.sockets, node.cores_per_socket, node.threads_per_core].into_iter().fold(1, u32::saturating_mul);
+    if all == node.cpus { node.threads_per_core } else { 1 }
+}
+
+fn hardware(node: &pb::NodeDef) -> Result<Hardware, Refusal> {
+    let refuse =
+        |needs: String| Refusal::new(Cause::InvalidRequest, format!("node {} must have {needs}", node.name));
+    let gpus =
+        node.gres.iter().filter(|gres| gres.name == GPU).fold(0, |sum, gres| gres.count.saturating_add(sum));
+    if !(1..=MAX_CPUS_PER_NODE).contains(&node.cpus)
+        || gpus > MAX_GPUS_PER_NODE
+        || node.gres.len() > GRES_KINDS
+    {
+        return Err(refuse(format!(
+            "1 to {MAX_CPUS_PER_NODE} CPUs, and at most {MAX_GPUS_PER_NODE} GPUs and {GRES_KINDS} kinds of generic resource"
+        )));
+    }
+    let mut total = Amount { cpus: node.cpus, memory_mb: node.memory_mb, ..Amount::default() };
+    for (count, gres) in total.gres.iter_mut().zip(&node.gres) {
+        *count =
+            gres.count.try_into().map_err(|_| refuse(format!("at most {} of {}", u32::MAX, gres.name)))?;
+    }
+    Ok(Hardware { total, class: 0, weight: node.weight, partitions: Vec::new() })
+}
+
 impl Site {
     /// Checks only what the state relies on. Readers of configuration give the helpful errors.
     pub fn new(site: pb::Site) -> Result<Self, Refusal> {
+        let pb::Site { name, settings, nodes, partitions, licenses, policy } = site;
         let node_ids: BTreeMap<_, _> =
-            site.nodes.iter().map(|n| n.name.clone()).zip((0..).map(NodeId)).collect();
-        if site.name.is_empty() || node_ids.len() < site.nodes.len() || site.nodes.iter().any(|n| n.cpus == 0)
-        {
-            let detail = "a site needs a name, and each node needs a name of its own and a CPU";
-            return Err(Refusal::new(Cause::InvalidRequest, detail));
+            nodes.iter().map(|node| node.name.clone()).zip((0..).map(NodeId)).collect();
+        if name.is_empty() || node_ids.len() < nodes.len() {
+            return Err(Refusal::new(
+                Cause::InvalidRequest,
+                "a site needs a name, and each node a name of its own",
+            ));
         }
-        let (settings, policy) = (site.settings.unwrap_or_default(), site.policy.unwrap_or_default());
+        let hardware = nodes.iter().map(hardware).collect::<Result<_, _>>()?;
+        let (settings, policy) = (settings.unwrap_or_default(), policy.unwrap_or_default());
         let mut this =
-            Self { name: site.name, settings, policy, nodes: site.nodes, node_ids, partitions: Vec::new() };
-        for (id, def) in (0..).map(PartitionId).zip(site.partitions) {
+            Self { name, settings, policy, nodes, hardware, node_ids, licenses, ..Self::default() };
+        for (id, def) in (0..).map(PartitionId).zip(partitions) {
             let nodes = this.resolve(&def.nodes)?;
-            let is_member = this.nodes().map(|(id, _)| nodes.binary_search(&id).is_ok()).collect();
-            this.partitions.push(Partition { id, def, nodes, is_member });
+            let (mut cpus, mut weights) = (0, std::collections::BTreeSet::new());
+            for node in &nodes {
+                let hardware = &mut this.hardware[node.index()];
+                hardware.partitions.push(id);
+                weights.insert(hardware.weight);
+                cpus += u64::from(hardware.total.cpus);
+            }
+            let weights = weights.into_iter().collect();
+            this.partitions.push(Partition { id, def, nodes, cpus, weights, classes: Vec::new() });
         }
+        this.classify();
         Ok(this)
+    }
+
+    fn classify(&mut self) {
+        let mut known = BTreeMap::new();
+        for ((id, node), hardware) in (0..).map(NodeId).zip(&self.nodes).zip(&mut self.hardware) {
+            let gres: Vec<_> = node.gres.iter().map(|gres| (&gres.name, &gres.r#type, gres.count)).collect();
+            let traits =
+                (node.cpus, threads_per_cpu_core(node), &node.features, gres, hardware.partitions.clone());
+            hardware.class = *known.entry(traits).or_insert_with(|| {
+                self.classes.push(id);
+                for partition in &mut self.partitions {
+                    partition.classes.push(hardware.partitions.contains(&partition.id));
+                }
+                self.classes.len() - 1
+            });
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -84,10 +163,29 @@ impl Site {
         (0..).map(NodeId).zip(&self.nodes)
     }
 
+    /// One node of each class, in the order of the classes.
+    pub fn classes(&self) -> impl Iterator<Item = &pb::NodeDef> {
+        self.classes.iter().filter_map(|&id| self.node(id))
+    }
+
+    pub(crate) fn class_nodes(&self) -> &[NodeId] {
+        &self.classes
+    }
+
+    #[inline]
+    pub fn hardware(&self, id: NodeId) -> Option<&Hardware> {
+        self.hardware.get(id.index())
+    }
+
     /// All that a node has.
+    #[inline]
     pub fn capacity(&self, id: NodeId) -> Amount {
-        self.node(id)
-            .map_or_else(Amount::default, |node| Amount { cpus: node.cpus, memory_mb: node.memory_mb })
+        self.hardware(id).map_or_else(Amount::default, |hardware| hardware.total)
+    }
+
+    pub fn gpus_in(&self, share: &pb::Share) -> u32 {
+        let kinds = self.node(NodeId(share.node)).map_or(&[][..], |node| &node.gres);
+        kinds.iter().zip(&share.gres).filter(|(gres, _)| gres.name == GPU).map(|(_, count)| count).sum()
     }
 
     /// The ids of the named nodes, ascending and distinct.
@@ -111,6 +209,22 @@ impl Site {
     pub fn partition_named(&self, name: &str) -> Option<&Partition> {
         self.partitions.iter().find(|partition| partition.def.name == name)
     }
+
+    pub fn licenses(&self) -> impl Iterator<Item = (LicenseId, &pb::License)> {
+        (0..).map(LicenseId).zip(&self.licenses)
+    }
+
+    pub fn license_id(&self, name: &str) -> Option<LicenseId> {
+        self.licenses().find(|(_, license)| license.name == name).map(|(id, _)| id)
+    }
+
+    pub fn license_name(&self, id: LicenseId) -> &str {
+        self.licenses.get(id.index()).map_or("", |license| &license.name)
+    }
+
+    pub fn license_count(&self, id: LicenseId) -> u32 {
+        self.licenses.get(id.index()).map_or(0, |license| license.count)
+    }
 }
 
 impl From<&Site> for pb::Site {
@@ -121,6 +235,7 @@ impl From<&Site> for pb::Site {
             policy: Some(site.policy.clone()),
             nodes: site.nodes.clone(),
             partitions: site.partitions.iter().map(|partition| partition.def.clone()).collect(),
+            licenses: site.licenses.clone(),
         }
     }
 }

@@ -51,6 +51,7 @@ impl State {
                     .iter()
                     .map(|(uid, data)| Kind::Content(pb::ContentRecord { uid, data: data.clone() })),
             )
+            .chain(self.reservations().cloned().map(Kind::Reservation))
             .chain(arrays.map(Kind::Array))
             .chain(self.jobs().map(|job| Kind::Job(job.as_ref().into())))
             .chain(self.requests.records().map(Kind::Request))
@@ -90,6 +91,7 @@ impl Restore {
             Kind::Content(content) => {
                 state.contents.insert(content.uid, Digest::of(&content.data), &content.data)
             }
+            Kind::Reservation(reservation) => state.add_reservation(reservation),
             Kind::Array(record) => {
                 let mut array = Array::new(task_set(&record.tasks)?, record.throttle);
                 array.succeeded = task_set(&record.succeeded)?;
@@ -149,6 +151,9 @@ impl From<&Job> for pb::Job {
             eligible_ms: job.eligible.map(|time| time.0),
             start_ms: job.start.map(|time| time.0),
             end_ms: job.end.map(|time| time.0),
+            firm: job.firm.as_deref().cloned(),
+            setback: job.setback.as_deref().copied(),
+            eviction: job.eviction.as_deref().copied(),
             shares: job.shares.to_vec(),
             verdict: job.verdict,
             exit: job.exit.as_deref().cloned(),
@@ -182,6 +187,9 @@ impl TryFrom<pb::Job> for Job {
             eligible: job.eligible_ms.map(Time),
             start: job.start_ms.map(Time),
             end: job.end_ms.map(Time),
+            firm: job.firm.map(Arc::new),
+            setback: job.setback.map(Box::new),
+            eviction: job.eviction.map(Box::new),
             shares: job.shares.into(),
             verdict: job.verdict,
             exit: job.exit.map(Box::new),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::index::{replace, watchers};
-use crate::{Job, JobId, NodeId, Phase, Queues, State, Time};
+use crate::{Job, JobId, Phase, State, Time};
 
 /// A finished job stays at least this long, so that a dependency that found it unfinished when the
 /// controller looked still finds it when the submission is applied.
@@ -23,7 +23,7 @@ impl State {
 
     fn swap(&mut self, id: JobId, new: Option<Arc<Job>>) {
         let array = new.as_ref().or(self.job(id)).and_then(|job| job.array.as_ref()).map(|part| part.id);
-        self.offered(id, array).for_each(|job| self.queues.remove(&self.site, &job));
+        self.offered(id, array).for_each(|job| self.queues.remove(&self.site, &self.policy, &job));
 
         let old = match &new {
             Some(job) => self.jobs.insert(id, job.clone()),
@@ -41,27 +41,38 @@ impl State {
             |job: Option<&Job>| job.filter(|job| job.phase() != Phase::Ended).map_or(0, Job::count);
         self.unfinished = self.unfinished + unfinished(new) - unfinished(old);
 
-        self.offered(id, array).for_each(|job| self.queues.insert(&self.site, &job));
+        self.offered(id, array).for_each(|job| self.queues.insert(&self.site, &self.policy, &job));
     }
 
     /// The record in the queues that a change to record `id` may move.
     fn offered(&self, id: JobId, array: Option<JobId>) -> impl Iterator<Item = Arc<Job>> + use<> {
         let throttled = array.and_then(|array| self.array(array)).filter(|array| array.throttle != 0);
         let id = throttled.map_or(Some(id), |array| array.throttle_head());
-        id.and_then(|id| self.job(id)).filter(|job| job.is_eligible()).cloned().into_iter()
+        id.and_then(|id| self.job(id))
+            .filter(|job| job.is_eligible() && job.firm.is_none())
+            .cloned()
+            .into_iter()
+    }
+
+    /// Whether the job has a firm reservation, or is offered to the queues.
+    pub fn is_in_line(&self, job: &Job) -> bool {
+        job.firm.is_some()
+            || self
+                .offered(job.id, job.array.as_ref().map(|part| part.id))
+                .any(|offered| offered.id == job.id)
     }
 
     /// After a recalculation of priorities.
     pub(crate) fn reprioritize(&mut self) {
-        self.rebuild_queues();
+        self.queues.reprioritize(&self.site, &self.policy);
     }
 
     /// After a change to accounts, QOS, limits or partitions.
     pub(crate) fn rebuild_queues(&mut self) {
-        let mut queues = Queues::default();
+        let mut queues = self.queues.emptied();
         for job in self.jobs.values().filter(|job| job.is_eligible()) {
             let array = job.array.as_ref().map(|part| part.id);
-            self.offered(job.id, array).for_each(|job| queues.insert(&self.site, &job));
+            self.offered(job.id, array).for_each(|job| queues.insert(&self.site, &self.policy, &job));
         }
         self.queues = queues;
     }
@@ -71,20 +82,32 @@ impl State {
         array.throttle = throttle;
         let head = array.throttle_head();
         for job in array.eligible_records().filter_map(|id| self.jobs.get(&id)) {
-            if throttle == 0 || head == Some(job.id) {
-                self.queues.insert(&self.site, job);
+            if job.firm.is_none() && (throttle == 0 || head == Some(job.id)) {
+                self.queues.insert(&self.site, &self.policy, job);
             } else {
-                self.queues.remove(&self.site, job);
+                self.queues.remove(&self.site, &self.policy, job);
             }
         }
     }
 
     fn update_timer(&mut self, old: Option<&Job>, new: Option<&Job>) {
         let age_s = self.site.settings.min_job_age_s.max(SHORTEST_JOB_AGE_S);
-        let timer = |job: &Job| match job.end {
-            // On a whole second, so that one tick serves all the jobs that ended within it.
-            Some(end) => Some((Time(end.seconds() * 1000).plus_s(age_s).plus_s(1), job.id)),
-            None => (job.is_unbound() && job.eligible.is_none()).then_some((Time(job.spec.begin_ms), job.id)),
+        let timer = |job: &Job| {
+            let time = match job.phase() {
+                // On a whole second, so that one tick serves all the jobs that ended within it.
+                Phase::Ended => Some(Time(job.end?.seconds() * 1000).plus_s(age_s).plus_s(1)),
+                Phase::Active => job
+                    .eviction
+                    .as_ref()
+                    .filter(|_| job.verdict.is_none())
+                    .map(|eviction| Time(eviction.stop_ms)),
+                Phase::Pending => {
+                    let begin =
+                        (job.is_unbound() && job.eligible.is_none()).then_some(Time(job.spec.begin_ms));
+                    begin.into_iter().chain(crate::job::too_late(&job.spec)).min()
+                }
+            };
+            Some((time?, job.id))
         };
         if let Some(timer) = old.and_then(timer) {
             self.timers.remove(&timer);
@@ -93,18 +116,16 @@ impl State {
     }
 
     fn update_load(&mut self, old: Option<&Job>, new: Option<&Job>) {
-        let is_active = |job: &&Job| job.phase() == Phase::Active;
-        for share in old.filter(is_active).iter().flat_map(|job| &job.shares) {
-            self.change_node(NodeId(share.node), |node| {
-                node.used.cpus -= share.cpus;
-                node.used.memory_mb -= share.memory_mb;
-            });
-        }
-        for share in new.filter(is_active).iter().flat_map(|job| &job.shares) {
-            self.change_node(NodeId(share.node), |node| {
-                node.used.cpus += share.cpus;
-                node.used.memory_mb += share.memory_mb;
-            });
+        for (job, is_coming) in [(old, false), (new, true)] {
+            let Some(job) = job else { continue };
+            self.toggle_claims(job, is_coming);
+            if job.firm.is_some() {
+                if is_coming {
+                    self.firm.insert(job.id)
+                } else {
+                    self.firm.remove(&job.id)
+                };
+            }
         }
     }
 

@@ -2,7 +2,7 @@
 
 use berth_proto as pb;
 
-use crate::{Job, PartitionId, Phase, Site};
+use crate::{Job, NodeId, PartitionId, Phase, Site};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tres {
@@ -14,12 +14,42 @@ pub struct Tres {
 }
 
 impl Tres {
-    pub fn of_shares(shares: &[pb::Share]) -> Self {
-        Self {
-            cpus: shares.iter().map(|share| u64::from(share.cpus)).sum(),
-            memory_mb: shares.iter().fold(0, |sum, share| sum.saturating_add(share.memory_mb)),
-            nodes: shares.len() as u64,
-            named: Vec::new(),
+    /// What a job has, or would have, with these shares.
+    pub fn of_shares(site: &Site, shares: &[pb::Share], job: &Job) -> Self {
+        let mut tres = Self { nodes: shares.len() as u64, ..Self::default() };
+        for share in shares {
+            tres.cpus += u64::from(share.cpus);
+            tres.memory_mb = tres.memory_mb.saturating_add(share.memory_mb);
+            let kinds = site.node(NodeId(share.node)).map_or(&[][..], |node| &node.gres);
+            kinds
+                .iter()
+                .zip(&share.gres)
+                .for_each(|(gres, &count)| tres.add_gres(&gres.name, &gres.r#type, count.into()));
+        }
+        job.resources()
+            .licenses
+            .iter()
+            .for_each(|license| tres.add_license(&license.name, license.count.into()));
+        tres
+    }
+
+    /// A resource with a type counts under its plain name too.
+    pub fn add_gres(&mut self, name: &str, kind: &str, count: u64) {
+        self.add(format!("gres/{name}"), count);
+        if !kind.is_empty() {
+            self.add(format!("gres/{name}:{kind}"), count);
+        }
+    }
+
+    pub fn add_license(&mut self, name: &str, count: u64) {
+        self.add(format!("license/{name}"), count);
+    }
+
+    fn add(&mut self, name: String, count: u64) {
+        match self.named.binary_search_by(|(own, _)| own.cmp(&name)) {
+            Ok(at) => self.named[at].1 = self.named[at].1.saturating_add(count),
+            Err(at) if count != 0 => self.named.insert(at, (name, count)),
+            Err(_) => {}
         }
     }
 
@@ -37,7 +67,11 @@ impl Tres {
 impl Job {
     /// What the job counts for against limits on running jobs, and where.
     pub fn holds(&self, site: &Site) -> Option<(PartitionId, Tres)> {
-        let name = self.partitions().first().filter(|_| self.phase() == Phase::Active)?;
-        Some((site.partition_named(name)?.id, Tres::of_shares(&self.shares)))
+        let (name, shares) = match (self.phase(), &self.firm) {
+            (Phase::Active, _) => (self.partitions().first()?, &self.shares[..]),
+            (Phase::Pending, Some(firm)) => (&firm.partition, &firm.shares[..]),
+            _ => return None,
+        };
+        Some((site.partition_named(name)?.id, Tres::of_shares(site, shares, self)))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
 use berth_proto::{self as pb, command::Action, node_event};
-use berth_scheduler::{Ledger, schedule};
+use berth_scheduler::{Interrupted, Ledger, Scope, next_wake, place_reservation, schedule};
 use berth_state::{NodeId, State, Time};
 
 use super::batch::Batch;
@@ -71,7 +71,12 @@ pub struct Leader<R, S> {
     sessions: BTreeMap<NodeId, Session<S>>,
     liveness: Liveness,
     compactor: Compactor,
-    needs_pass: bool,
+    /// What the next pass must look at, if one is due.
+    pass: Option<Scope>,
+    /// The queues' count of arrivals at the end of the last pass.
+    arrivals: u64,
+    /// When the plan next calls for a pass.
+    planned_wake: Option<Time>,
 }
 
 impl<R, S: Clone> Leader<R, S> {
@@ -85,7 +90,9 @@ impl<R, S: Clone> Leader<R, S> {
             sessions: BTreeMap::new(),
             liveness: Liveness::default(),
             compactor: Compactor::default(),
-            needs_pass: true,
+            pass: Some(Scope::Everything),
+            arrivals: 0,
+            planned_wake: None,
         };
         if !leader.state.is_configured() {
             leader.decide(Action::Configure(founding.clone()));
@@ -104,8 +111,9 @@ impl<R, S: Clone> Leader<R, S> {
     /// How long the leader may sleep if no input comes.
     pub fn idle_ms(&self) -> u64 {
         let sweep = self.liveness.next_sweep_ms().saturating_sub(self.clock.steady_ms);
-        let timer = self.state.next_wake().map_or(u64::MAX, |time| time.ms_since(self.now()));
-        if self.needs_pass { 0 } else { sweep.min(timer) }
+        let wake = self.state.next_wake().into_iter().chain(self.planned_wake).min();
+        let timer = wake.map_or(u64::MAX, |time| time.ms_since(self.now()));
+        if self.pass.is_some() { 0 } else { sweep.min(timer) }
     }
 
     pub fn handle(&mut self, input: Input<R, S>) {
@@ -126,12 +134,15 @@ impl<R, S: Clone> Leader<R, S> {
         if self.clock.steady_ms >= self.liveness.next_sweep_ms() {
             self.sweep();
         }
-        if self.has_timers_due() {
+        if self.has_timers_due() || self.planned_wake.is_some_and(|time| time <= self.now()) {
             self.tick();
         }
-        if self.needs_pass {
-            schedule(self);
-            self.needs_pass = !self.batch.has_room_for_starts();
+        if let Some(scope) = self.pass {
+            let now = self.now();
+            let is_cut_short = schedule(self, now, scope).is_err() && !self.batch.has_room_for_starts();
+            self.pass = is_cut_short.then_some(Scope::Everything);
+            self.arrivals = self.state.queues().arrivals();
+            self.planned_wake = next_wake(&self.state, now);
         }
         for (node, orders) in mem::take(&mut self.outbox) {
             self.batch
@@ -144,7 +155,7 @@ impl<R, S: Clone> Leader<R, S> {
         // Its commit proves that this replica still led, and that all before it is committed too.
         if self.batch.commands.is_empty() {
             self.tick();
-            self.needs_pass = false;
+            self.pass = None;
         }
         Some(mem::take(&mut self.batch))
     }
@@ -158,7 +169,9 @@ impl<R, S: Clone> Leader<R, S> {
                 self.outbox.entry(node).or_default().extend(orders::for_event(&self.state, event));
             }
         }
-        self.needs_pass = true;
+        let frees_nothing =
+            matches!(command.action, Some(Action::Enqueue(_))) && self.pass != Some(Scope::Everything);
+        self.pass = Some(if frees_nothing { Scope::Since(self.arrivals) } else { Scope::Everything });
         self.batch.push(command, applied.reply.clone());
         applied.reply
     }
@@ -192,7 +205,12 @@ impl<R, S: Clone> Leader<R, S> {
             Write::Submit(submission) => {
                 Action::Enqueue(self.compactor.compact(self.state.contents(), uid, *submission))
             }
-            Write::Change(change) => Action::Change(change),
+            Write::Change(mut change) => {
+                if let Some(pb::change::Kind::Reserve(request)) = &mut change.kind {
+                    place_reservation(&self.state, self.now(), request);
+                }
+                Action::Change(change)
+            }
         };
         self.apply(pb::Command { time_ms: 0, caller: Some(caller), request: Some(id), action: Some(action) })
     }
@@ -272,12 +290,11 @@ impl<R, S: Clone> Ledger for Leader<R, S> {
         &self.state
     }
 
-    fn start(&mut self, start: pb::Start) -> bool {
-        let job = start.job;
-        let reply = self.decide(Action::Start(start));
+    fn decide(&mut self, action: Action) -> Result<(), Interrupted> {
+        let reply = Leader::decide(self, action);
         if let Some(refusal) = reply.refusals.first() {
-            tracing::error!(job, cause = refusal.detail, "the state refused the scheduler's decision");
+            tracing::error!(cause = refusal.detail, "the state refused the scheduler's decision");
         }
-        reply.refusals.is_empty() && self.batch.has_room_for_starts()
+        if reply.refusals.is_empty() && self.batch.has_room_for_starts() { Ok(()) } else { Err(Interrupted) }
     }
 }

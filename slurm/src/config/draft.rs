@@ -112,6 +112,7 @@ impl Draft {
             return Err(file.error("no partition is defined"));
         }
         Ok(Site {
+            licenses: Vec::new(),
             name,
             settings: Some(settings),
             nodes: self.nodes,
@@ -201,6 +202,7 @@ pub(super) fn parse_gres(text: &str) -> Result<Vec<Gres>, ValueError> {
             _ => (item, None, 1),
         };
         Ok(Gres {
+            sockets: Vec::new(),
             name: parse_name(name)?,
             r#type: kind.map(parse_name).transpose()?.unwrap_or_default(),
             count,

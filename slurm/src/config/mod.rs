@@ -88,6 +88,7 @@ pub fn single_node(name: &str, cpus: u32, memory_mb: u64) -> Site {
         ..NodeDef::default()
     };
     Site {
+        licenses: Vec::new(),
         name: DEFAULT_CLUSTER.to_owned(),
         settings: Some(default_settings()),
         partitions: vec![default_partition(vec![node.name.clone()])],
@@ -115,5 +116,9 @@ fn default_settings() -> Settings {
         enforce_partition_limits: true,
         user_content_bytes: 1 << 30,
         cluster_content_bytes: 8 << 30,
+        whole_cores: true,
+        prefer_short: true,
+        backfill: berth_proto::Backfill::ShortestFirst.into(),
+        firm_reservations: 1,
     }
 }

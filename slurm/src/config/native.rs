@@ -46,6 +46,10 @@ fn settings(section: &mut Section) -> Result<Settings, ConfigError> {
     let default = default_settings();
     let bytes = |text: &str| Ok(positive_size(text)? << 20);
     Ok(Settings {
+        whole_cores: default.whole_cores,
+        prefer_short: default.prefer_short,
+        backfill: default.backfill,
+        firm_reservations: default.firm_reservations,
         memory_is_consumable: section
             .take("schedule_memory", parse_bool)?
             .unwrap_or(default.memory_is_consumable),
@@ -98,6 +102,7 @@ fn add_nodes(draft: &mut Draft, mut section: Section) -> Result<(), ConfigError>
 fn add_partition(draft: &mut Draft, mut section: Section, alone: bool) -> Result<(), ConfigError> {
     let name = section.take("name", parse_name)?;
     let partition = PartitionDef {
+        exclusive: false,
         priority_tier: 1,
         policy: None,
         nodes: section.take("nodes", hostlist::expand)?.unwrap_or_else(|| draft.node_names()),

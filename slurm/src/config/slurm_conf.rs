@@ -93,6 +93,9 @@ fn settings(section: &mut Section, selection: Selection) -> Result<Settings, Con
         requeue_by_default: section.take("JobRequeue", parse_bool)?.unwrap_or(true),
         return_to_service: section.number("ReturnToService", 0..=2)?.is_some_and(|level: u8| level > 0),
         enforce_partition_limits: section.take("EnforcePartLimits", enforce)?.unwrap_or(false),
+        whole_cores: false,
+        prefer_short: false,
+        backfill: berth_proto::Backfill::InOrder.into(),
         ..default
     })
 }
@@ -199,6 +202,7 @@ fn partition(
     let default_time =
         |text: &str| (!text.eq_ignore_ascii_case("NONE")).then(|| parse_time_limit(text)).transpose();
     let partition = PartitionDef {
+        exclusive: false,
         priority_tier: 1,
         policy: None,
         name: name.to_owned(),

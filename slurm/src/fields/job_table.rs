@@ -1,7 +1,7 @@
 //! The fields of jobs.
 
 use berth_proto::JobState;
-use berth_proto::memory::Kind::{PerCpuMb, PerNodeMb};
+use berth_proto::memory::Kind::{PerCpuMb, PerGpuMb, PerNodeMb};
 use berth_state::Time;
 
 use super::Value::{self, Absent, Elapsed, Megabytes};
@@ -219,11 +219,8 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
         "OverSubscribe",
         "OVER_SUBSCRIBE",
     ),
-    field("memory", |r| Megabytes(r.memory().map_or(0, |(PerNodeMb(mb) | PerCpuMb(mb))| mb))).listed(
-        "m",
-        "MinMemory",
-        "MIN_MEMORY",
-    ),
+    field("memory", |r| Megabytes(r.memory().map_or(0, |(PerNodeMb(mb) | PerCpuMb(mb) | PerGpuMb(mb))| mb)))
+        .listed("m", "MinMemory", "MIN_MEMORY"),
     field("memory_per", |r| {
         Value::text(if matches!(r.memory(), Some(PerCpuMb(_))) { "CPU" } else { "Node" })
     }),

@@ -8,8 +8,10 @@ use prost::Message;
 use super::Step;
 use crate::access::Actor;
 use crate::index::Key;
+use crate::resources::licenses;
 use crate::{
-    Array, ArrayPart, Digest, Job, JobContent, JobId, Partition, Phase, Shape, State, TaskSet, Tasks,
+    Amount, Array, ArrayPart, Digest, Fit, GPU, Job, JobContent, JobId, NodeId, Partition, Phase, Shape,
+    State, TaskSet, Tasks,
 };
 
 /// The largest script, and the largest environment.
@@ -35,6 +37,9 @@ impl State {
                 "a job's name, account or QOS may be {MAX_NAME_BYTES} bytes at most"
             )));
         }
+        if let Some(inside) = self.reservation(&spec.reservation).filter(|_| spec.partitions.is_empty()) {
+            spec.partitions.extend(Some(inside.partition.clone()).filter(|name| !name.is_empty()));
+        }
         let partitions = self.partitions_open_to(owner, self.partitions_for(&spec.partitions)?)?;
         spec.partitions = partitions.iter().map(|partition| partition.def.name.clone()).collect();
         let (settings, first) = (&self.site.settings, partitions.first().map(|partition| &partition.def));
@@ -45,6 +50,13 @@ impl State {
         let resources = spec.resources.get_or_insert_default();
         let memories = [resources.memory, first.and_then(|def| def.default_memory), settings.default_memory];
         resources.memory = memories.into_iter().flatten().find(|memory| memory.kind.is_some());
+        let licenses = licenses(&self.site, &resources.licenses)?.into_iter();
+        resources.licenses = licenses
+            .map(|(id, count)| pb::License { name: self.site.license_name(id).into(), count })
+            .collect();
+        if spec.time_min_s > spec.time_limit_s {
+            return Err(Refusal::new(Cause::TimeLimit, "the minimum time is over the time limit"));
+        }
 
         // One partition that can run the job is enough.
         let mut refusal = None;
@@ -93,18 +105,46 @@ impl State {
         if !partition.takes_jobs() {
             return Err(Refusal::new(Cause::PartitionClosed, format!("partition {name} takes no new jobs")));
         }
-        let shape = Shape::new(site, partition, &spec.resources.clone().unwrap_or_default())?;
-        self.policy.admit(site, owner, spec, partition, &shape.least_tres())?;
-        if shape.place(site, partition.nodes.iter().copied(), |node| site.capacity(node)).is_some() {
-            return Ok(());
+        let shapes = Shape::all(site, partition, spec, owner.uid)?;
+        shapes.iter().try_for_each(|shape| shape.check_names(site))?;
+        let fits: Vec<_> = shapes.into_iter().map(|shape| self.queues.fit(site, shape)).collect();
+        let Some(Fit { shape, least_tres, .. }) = fits.first().map(Arc::as_ref) else { return Ok(()) };
+        let runs = fits.iter().any(|fit| fit.place_on_idle(site).is_some());
+        // What no node could run is refused for that, whatever limit it breaks as well.
+        if runs {
+            self.policy.admit(site, owner, spec, partition, least_tres)?;
+            let Some(inside) = self.admit_reservation(owner, spec)? else { return Ok(()) };
+            let reserved = |node: NodeId| {
+                let at = inside.shares.binary_search_by_key(&node.0, |share| share.node);
+                at.map_or_else(|_| Amount::default(), |at| Amount::of_share(&inside.shares[at]))
+            };
+            let nodes = || inside.shares.iter().map(|share| (NodeId(share.node), Amount::of_share(share)));
+            let detail =
+                format!("reservation {} holds too little of partition {name} for the job", inside.name);
+            let fits = fits.iter().any(|fit| fit.place(site, reserved, nodes()).is_some());
+            return if fits { Ok(()) } else { Err(Refusal::new(Cause::NoSuchResources, detail)) };
         }
         if let Some(&node) = shape.required.iter().find(|&&node| !partition.contains(node)) {
             let detail = format!("node {} is not in partition {name}", site.node_name(node));
             return Err(Refusal::new(Cause::NoSuchResources, detail));
         }
+        let defs = || partition.nodes.iter().filter_map(|&node| site.node(node));
+        let gpus = |node: &pb::NodeDef| {
+            node.gres.iter().filter(|gres| gres.name == GPU).map(|gres| gres.count).sum()
+        };
+        let asked = spec.resources.as_ref();
+        let mut more = String::new();
+        if asked.is_some_and(|asked| !asked.gres.is_empty()) {
+            more += &format!(", with at most {} GPUs", defs().map(gpus).max().unwrap_or(0u64));
+        }
+        if asked.is_some_and(|asked| !asked.features.is_empty()) {
+            let features: std::collections::BTreeSet<_> =
+                defs().flat_map(|node| &node.features).map(String::as_str).collect();
+            more += &format!(", and among them the features [{}]", Vec::from_iter(features).join(","));
+        }
         let sizes = || partition.nodes.iter().map(|&node| site.capacity(node));
         let detail = format!(
-            "the job could never run in partition {name}, whose {} nodes have at most {} CPUs and {} MB each",
+            "the job could never run in partition {name}, whose {} nodes have at most {} CPUs and {} MB each{more}",
             partition.nodes.len(),
             sizes().map(|size| size.cpus).max().unwrap_or(0),
             sizes().map(|size| size.memory_mb).max().unwrap_or(0),
@@ -192,6 +232,13 @@ impl Step<'_> {
         }
         let (state, uid) = (&mut *self.state, actor.user.uid);
         state.admit(actor.user, &mut spec)?;
+        if crate::job::too_late(&spec).is_some_and(|time| time <= state.time.max(crate::Time(spec.begin_ms)))
+        {
+            return Err(Refusal::new(
+                Cause::TimeLimit,
+                "the job's time limit does not fit before its deadline",
+            ));
+        }
         let tasks = state.admit_array(&request.tasks)?;
         let (unfinished, limit) = (state.unfinished, state.site.settings.max_jobs);
         let count = tasks.as_ref().map_or(1, TaskSet::len);
@@ -224,6 +271,9 @@ impl Step<'_> {
             eligible: None,
             start: None,
             end: None,
+            firm: None,
+            setback: None,
+            eviction: None,
             shares: Box::default(),
             verdict: None,
             exit: None,

@@ -95,6 +95,8 @@ impl Step<'_> {
             }
             Kind::Requeue(requeue) => for_each(&requeue.jobs, |named| self.requeue(actor, named)),
             Kind::UpdateJobs(update) => for_each(&update.jobs, |named| self.update(actor, named, update)),
+            Kind::Reserve(request) => self.reserve(actor, request).map(|()| Vec::new())?,
+            Kind::DeleteReservation(name) => self.delete_reservation(actor, name).map(|()| Vec::new())?,
             Kind::UpdateNodes(update) => self.update_nodes(actor, update).map(|()| Vec::new())?,
         })
     }
@@ -191,7 +193,12 @@ impl Step<'_> {
         }
         for (target, spec) in accepted.into_iter().filter(|((job, _), spec)| *job.spec != *spec) {
             let (old, job) = (target.0.clone(), self.take(&target));
-            let job = self.put(Job { spec: Arc::new(spec), ..job });
+            // A firm reservation is for what the job asked for then.
+            let is_within = spec.partitions == old.spec.partitions
+                && (&spec.resources, &spec.reservation) == (&old.spec.resources, &old.spec.reservation)
+                && crate::job::least_time_s(&spec) <= old.least_time_s();
+            let job =
+                self.put(Job { spec: Arc::new(spec), firm: job.firm.clone().filter(|_| is_within), ..job });
             if job.state == JobState::Running && job.spec.time_limit_s != old.spec.time_limit_s {
                 self.events.push(Event::TimeLimitChanged(job.clone()));
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use berth_proto::{self as pb, Cause, JobState, Refusal};
 
 use super::{Event, Step};
-use crate::{ArrayPart, Job, JobId, NodeId, Phase, State, TaskSet, Tasks, Time, Tres};
+use crate::{ArrayPart, Job, JobId, NodeId, Phase, State, TaskSet, Tasks, Time};
 
 fn stale(detail: &str) -> Refusal {
     Refusal::new(Cause::Stale, detail)
@@ -16,30 +16,6 @@ impl State {
         self.last_job_id += 1;
         JobId(self.last_job_id)
     }
-
-    fn check_start(&self, job: &Job, start: &pb::Start) -> Result<(), Refusal> {
-        let partition = self
-            .site
-            .partition_named(&start.partition)
-            .filter(|partition| partition.starts_jobs() && job.partitions().contains(&partition.def.name));
-        let partition = partition.ok_or_else(|| stale("the job cannot start in that partition"))?;
-        let fits = |share: &pb::Share| {
-            let (node, free) = (NodeId(share.node), self.free_on(NodeId(share.node)));
-            partition.contains(node)
-                && (1..=free.cpus).contains(&share.cpus)
-                && share.memory_mb <= free.memory_mb
-        };
-        let is_distinct = start.shares.is_sorted_by(|a, b| a.node < b.node);
-        if job.state != JobState::Pending || self.plain_reason(job).is_some() {
-            Err(stale("the job is not ready to start"))
-        } else if start.shares.is_empty() || !is_distinct || !start.shares.iter().all(fits) {
-            Err(stale("the nodes lack the resources"))
-        } else if let Some(block) = self.block(job, partition.id, &Tres::of_shares(&start.shares)) {
-            Err(stale(&block.to_string()))
-        } else {
-            Ok(())
-        }
-    }
 }
 
 impl Step<'_> {
@@ -48,6 +24,9 @@ impl Step<'_> {
         if job.state == JobState::Pending {
             let is_free = job.is_unbound() && Time(job.spec.begin_ms) <= self.now();
             job.eligible = is_free.then(|| job.eligible.unwrap_or(self.now()));
+        }
+        if !job.is_eligible() {
+            job.firm = None;
         }
         self.state.store(job)
     }
@@ -60,34 +39,13 @@ impl Step<'_> {
         let mut rest = tasks.clone();
         let taken = rest.take(wanted);
         if !rest.is_empty() {
-            own.id = self.state.next_job_id();
+            (own.id, own.firm) = (self.state.next_job_id(), None);
             self.state
                 .store(Job { array: Some(ArrayPart { id: *id, tasks: Tasks::Many(rest) }), ..job.clone() });
         }
         let only = taken.first().filter(|_| taken.len() == 1);
         own.array = Some(ArrayPart { id: *id, tasks: only.map_or(Tasks::Many(taken), Tasks::One) });
         own
-    }
-
-    pub(super) fn start(&mut self, start: &pb::Start) -> Result<(), Refusal> {
-        let record =
-            self.state.job(JobId(start.job)).cloned().ok_or_else(|| stale("there is no such job"))?;
-        self.state.check_start(&record, start)?;
-        let mut job = match &record.array {
-            Some(part) => self.single_out(&record, &TaskSet::single(part.tasks.first())),
-            None => Job::clone(&record),
-        };
-        // A job that has started runs in the first of its partitions.
-        if let Some(at @ 1..) = job.spec.partitions.iter().position(|name| *name == start.partition) {
-            Arc::make_mut(&mut job.spec).partitions[..=at].rotate_right(1);
-        }
-        job.state = JobState::Running;
-        job.start = Some(self.now());
-        job.shares = start.shares.as_slice().into();
-        let job = self.put(job);
-        self.news.push_back(job.clone());
-        self.events.push(Event::Started(job));
-        Ok(())
     }
 
     /// Asks a running attempt to stop. It keeps its resources until its node says that it has.
@@ -150,6 +108,7 @@ impl Step<'_> {
             eligible: None,
             start: None,
             end: None,
+            eviction: None,
             shares: Box::default(),
             verdict: None,
             exit: None,

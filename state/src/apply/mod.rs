@@ -5,7 +5,9 @@ mod change;
 mod dependency;
 mod lifecycle;
 mod nodes;
+mod plan;
 mod policy;
+mod reservations;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -50,6 +52,7 @@ impl State {
         self.time = self.time.max(Time(command.time_ms));
         self.policy.set_time(self.time);
         self.requests.forget_old(self.time);
+        self.expire_reservations();
         let mut step = Step { state: self, events: Vec::new(), news: VecDeque::new() };
         step.run_timers();
         step.recalculate_if_due();
@@ -63,6 +66,7 @@ impl State {
 
     pub(crate) fn install(&mut self, site: Site) {
         self.nodes = site.nodes().map(|_| Node::default()).collect();
+        self.licenses = site.licenses().map(|_| Arc::default()).collect();
         self.site = Arc::new(site);
     }
 }
@@ -80,11 +84,19 @@ impl Step<'_> {
         for _ in 0..TIMERS_PER_COMMAND {
             let due = self.state.timers.get_min().filter(|&&(time, _)| time <= self.now());
             let Some(job) = due.and_then(|&(_, id)| self.state.job(id)) else { return };
-            if job.phase() == Phase::Ended {
-                self.state.forget(job.id);
-            } else {
-                self.put(Job::clone(job));
+            let is_too_late = crate::job::too_late(&job.spec).is_some_and(|time| time <= self.now());
+            match job.phase() {
+                Phase::Ended => self.state.forget(job.id),
+                Phase::Active => self.evict_when_due(Job::clone(job)),
+                Phase::Pending if is_too_late => {
+                    self.end(
+                        Job::clone(job),
+                        pb::Verdict { state: pb::JobState::Deadline.into(), ..Default::default() },
+                    );
+                }
+                Phase::Pending => drop(self.put(Job::clone(job))),
             }
+            self.spread_news();
         }
     }
 
@@ -117,6 +129,8 @@ impl Step<'_> {
         match &command.action {
             Some(Action::Configure(configure)) => self.configure(configure),
             Some(Action::Start(start)) => self.start(start),
+            Some(Action::Plan(plan)) => self.plan(plan),
+            Some(Action::Preempt(preempt)) => self.preempt(preempt),
             Some(Action::Finish(finish)) => self.finish(finish),
             Some(Action::NodeEvent(event)) => self.node_event(event),
             Some(Action::Tick(_)) => Ok(()),

@@ -17,8 +17,11 @@ impl Step<'_> {
         }
         if state.policy.stops_jobs(&state.site) {
             let is_over = |job: &Job| job.verdict.is_none() && state.policy.has_overspent(&state.site, job);
-            let over: Vec<_> =
-                state.active_jobs().filter(|job| is_over(job)).map(|job| Job::clone(job)).collect();
+            let over: Vec<_> = state
+                .in_phase(crate::Phase::Active)
+                .filter(|job| is_over(job))
+                .map(|job| Job::clone(job))
+                .collect();
             for job in over {
                 self.stop(job, pb::Verdict { state: JobState::Timeout.into(), ..Default::default() });
             }

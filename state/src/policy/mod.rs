@@ -28,7 +28,6 @@ pub use preempt::Preemption;
 pub use priority::{FACTOR_ONE, Factors};
 pub use rules::{DEFAULT_QOS, ROOT_ACCOUNT};
 
-use crate::index::Key;
 use crate::{Job, PartitionId, Phase, Site, State, Time, Tres};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -43,6 +42,19 @@ pub struct Policy {
 impl Policy {
     pub fn registry(&self) -> &pb::Registry {
         &self.rules.registry
+    }
+
+    /// Whether any association or QOS has a limit.
+    pub(crate) fn has_limits(&self) -> bool {
+        self.rules.has_limits
+    }
+
+    /// Whether an account is `above`, or lies beneath it.
+    pub(crate) fn is_within(&self, account: &str, above: &str) -> bool {
+        let id = |name| self.rules.accounts.get(name).copied();
+        let ids = id(account).zip(id(above).and_then(|at| self.rules.associations.get(at)));
+        account == above
+            || ids.is_some_and(|(own, above)| self.rules.chain(own).any(|each| each.id == above.id))
     }
 
     pub(crate) fn set_time(&mut self, now: Time) {
@@ -77,12 +89,6 @@ impl State {
         self.policy.recalculate(&self.site);
     }
 
-    pub(crate) fn active_jobs(&self) -> impl Iterator<Item = &Arc<Job>> {
-        let partitions = self.site.partitions().iter();
-        let ids = partitions.flat_map(|each| self.index.find(Key::Partition(each.id), Phase::Active));
-        ids.filter_map(|id| self.job(id))
-    }
-
     /// What the policy has against starting a pending job now, with these resources.
     pub fn block(&self, job: &Job, partition: PartitionId, tres: &Tres) -> Option<Block> {
         let (site, policy) = (self.site(), self.policy());
@@ -90,11 +96,11 @@ impl State {
         policy.job_block(site, job, partition, tres).or_else(beside_others)
     }
 
-    /// The running jobs that use up the limit behind a block, by ascending id.
+    /// The jobs, running or with a firm reservation, that use up the limit behind a block, by ascending id.
     pub fn jobs_behind(&self, block: &Block) -> Vec<&Arc<Job>> {
         let Some(holder) = block.holder() else { return Vec::new() };
         let counts = |job: &&Arc<Job>| self.policy.held_under(&self.site, job, holder).is_some();
-        let mut jobs: Vec<_> = self.active_jobs().filter(counts).collect();
+        let mut jobs: Vec<_> = self.in_phase(Phase::Active).chain(self.firm_jobs()).filter(counts).collect();
         jobs.sort_unstable_by_key(|job| job.id);
         jobs
     }

@@ -18,6 +18,18 @@ impl Policy {
         site.policy.preempt_type() != PreemptType::None
     }
 
+    /// Whether a job of `by` could preempt any job at all.
+    pub fn could_preempt(&self, site: &Site, by: Claimant, partition: PartitionId) -> bool {
+        match site.policy.preempt_type() {
+            PreemptType::None => false,
+            PreemptType::Partition => site
+                .partitions()
+                .iter()
+                .any(|other| self.preemption(site, (by, partition), (by, other.id)).is_some()),
+            PreemptType::Qos => self.qos_of(by).is_some_and(|(_, qos)| !qos.preempts.is_empty()),
+        }
+    }
+
     /// How a job of `by` may preempt one of `victim`, if it may.
     pub fn preemption(
         &self,

@@ -30,6 +30,7 @@ pub(super) struct Rules {
     pub top_association_priority: u32,
     pub top_qos_priority: u32,
     pub top_job_factor: u32,
+    pub has_limits: bool,
     pub has_submit_limits: bool,
     pub has_budgets: bool,
     /// Whether a job's time limit can decide if it may start beside others.
@@ -158,6 +159,7 @@ impl Rules {
         let of_associations = rules.associations.iter().flat_map(|association| &association.limits);
         let limits = of_associations.chain(rules.qos.iter().flat_map(|qos| &qos.limits));
         for rule in limits.filter(|_| site.policy.enforce_limits) {
+            rules.has_limits = true;
             rules.has_submit_limits |= rule.is_on_submissions();
             rules.has_timed_limits |=
                 rule.kind == LimitKind::GrpTresRunMins || (rule.is_budget() && site.policy.safe);

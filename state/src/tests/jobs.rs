@@ -52,9 +52,15 @@ fn a_job_that_loses_another_node_keeps_its_resources_until_its_script_has_stoppe
     let id = bench.submit(ALICE, ask().nodes(2).spec(|spec| spec.requeue = Some(false)));
     bench.start(id).unwrap();
     bench.node_event(1, node_event::Kind::TimedOut(true));
-    assert_eq!((bench.job(id).state, bench.state.open_nodes().count()), (JobState::Completing, 0));
+    assert_eq!(
+        (bench.job(id).state, bench.state.offers(crate::PartitionId(0), 1).count()),
+        (JobState::Completing, 0)
+    );
     bench.finish(id, 0);
-    assert_eq!((bench.job(id).state, bench.state.open_nodes().count()), (JobState::NodeFail, 1));
+    assert_eq!(
+        (bench.job(id).state, bench.state.offers(crate::PartitionId(0), 1).count()),
+        (JobState::NodeFail, 1)
+    );
 }
 
 #[test]

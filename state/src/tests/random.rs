@@ -64,7 +64,8 @@ fn step(rng: &mut Rng, bench: &mut Bench) {
         0..3 => drop(bench.try_submit(uid, any_ask(rng, &bench.state))),
         3..7 => drop(bench.change(uid, any_change(rng, &bench.state))),
         7..13 => {
-            let heads = bench.state.queues().heads().map(|(_, rank)| rank.job).collect();
+            let heads =
+                bench.state.jobs().filter(|job| bench.state.is_in_line(job)).map(|job| job.id).collect();
             pick(rng, heads).map(|id| bench.start(id));
         }
         13..18 => {

@@ -1,0 +1,209 @@
+//! Firm reservations: making them, moving them earlier, and saying why when one has to move later.
+
+use berth_proto::{self as pb, SetbackCause, command::Action};
+use berth_state::{Class, Fit, Job, Line, NodeId, Shape, Time};
+
+use super::offer::{Contender, Offer};
+use super::start::{Miss, within_limits};
+use super::{Interrupted, Ledger, Pass};
+use crate::search::{Promise, Search, Slot, overlooked_by};
+
+fn start_of(firm: &pb::Firm) -> Time {
+    firm.start_ms.map_or(Time::NEVER, Time)
+}
+
+impl<L: Ledger> Pass<'_, L> {
+    /// The firm reservations that a shape's jobs compete with, the one that would yield first in front.
+    pub(super) fn lane(&self, shape: &Shape) -> &[Promise] {
+        let is_own = |(lane, _): &(&super::Lane, _)| lane.0 == shape.partition && lane.1 == shape.reservation;
+        self.lanes.iter().find(is_own).map_or(&[], |(_, held)| held)
+    }
+
+    pub(super) fn earliest(&self, job: &Job, fit: &Fit, class: Class, latest: Time) -> Result<Slot, Miss> {
+        let ignored = overlooked_by(&self.promises, class, Some(job.id));
+        let (start, shares) = within_limits(self.state(), job, fit, |fit| {
+            let search = Search::new(self.state(), self.now, fit, Some(job.owner.uid), &ignored)?;
+            search.earliest(job.least_time_s(), latest).map(|slot| (slot.start, slot.shares))
+        })?;
+        Ok(Slot { start, shares })
+    }
+
+    fn plan(
+        &mut self,
+        job: &Job,
+        slot: Option<(&Fit, Slot)>,
+        setback: Option<pb::Setback>,
+        single_out: bool,
+    ) -> Result<(), Interrupted> {
+        let firm = slot.and_then(|(fit, slot)| {
+            Some(pb::Firm {
+                partition: self.state().site().partition(fit.shape.partition)?.def.name.clone(),
+                start_ms: (slot.start != Time::NEVER).then_some(slot.start.0),
+                shares: slot.shares,
+                since_ms: job.firm.as_ref().map_or(self.now.0, |firm| firm.since_ms),
+            })
+        });
+        self.decide(Action::Plan(pb::Plan { job: job.id.0, firm, setback, single_out }))?;
+        self.review_promises();
+        Ok(())
+    }
+
+    /// Does what can be done for a job that was offered and cannot start now. False if nothing can.
+    pub(super) fn wait(
+        &mut self,
+        contender: &mut Contender,
+        offer: &Offer,
+        job: &Job,
+    ) -> Result<bool, Interrupted> {
+        let (fit, class) = (contender.queue.fit.clone(), offer.head.class);
+        if !offer.may_reserve && !offer.may_preempt {
+            // The longest run has shrunk since it was worked out.
+            contender.missed(offer.head.line, self.decisions);
+            return Ok(false);
+        }
+        let has_preempted = offer.may_preempt && self.preempt(job, &fit, class)?;
+        if !has_preempted && !offer.may_reserve {
+            contender.has_no_victims.insert(class);
+            return Ok(false);
+        }
+        let slot = match self.earliest(job, &fit, class, Time::NEVER) {
+            Ok(slot) => slot,
+            Err(Miss::Limit) => {
+                contender.dismiss(offer.head.line);
+                return Ok(false);
+            }
+            Err(Miss::Room) => {
+                contender.is_unplannable = true;
+                return Ok(false);
+            }
+        };
+        let held = self.lane(&fit.shape);
+        let is_full = held.len() >= self.state().site().settings.firm_reservations as usize;
+        let weakest = held.first().filter(|weakest| is_full && weakest.class < class);
+        if let Some(loser) = weakest.and_then(|weakest| self.state().job(weakest.job)).cloned() {
+            self.plan(&loser, None, Some(self.setback(SetbackCause::Yielded, Some(job.id.0), None)), false)?;
+        }
+        self.plan(job, Some((&fit, slot)), None, has_preempted).map(|()| true)
+    }
+
+    pub(super) fn tend_promises(&mut self, tier: u32) -> Result<(), Interrupted> {
+        let own: Vec<Promise> =
+            self.promises.iter().rev().filter(|promise| promise.class.tier() == tier).copied().collect();
+        for (turn, promise) in own.into_iter().enumerate() {
+            let Some(job) = self.state().job(promise.job).filter(|job| job.firm.is_some()).cloned() else {
+                continue;
+            };
+            // What this one gives up, one that has had its turn could use.
+            self.is_unsettled |= self.tend(&job, promise.class)? && turn > 0;
+        }
+        Ok(())
+    }
+
+    /// True if the reservation changed.
+    fn tend(&mut self, job: &Job, class: Class) -> Result<bool, Interrupted> {
+        let (state, Some(firm)) = (self.state(), job.firm.as_deref()) else { return Ok(false) };
+        let (site, line) = (state.site(), Line::of(state.policy(), job));
+        let shapes = job.shapes(site).into_iter().filter(|_| state.plain_reason(job).is_none());
+        let mut fits: Vec<_> = shapes.map(|shape| state.queues().fit(site, shape)).collect();
+        let class_in = |fit: &Fit| line.class(site, state.policy(), fit.shape.partition);
+        fits.sort_by_key(|fit| std::cmp::Reverse(class_in(fit)));
+        if let Some((start, class)) =
+            fits.iter().find_map(|fit| Some((self.start_now(job, fit, class_in(fit)).ok()?, class_in(fit))))
+        {
+            self.is_unsettled |= self.promises.first().is_some_and(|lowest| lowest.class < class);
+            self.decide(Action::Start(start))?;
+            self.review_promises();
+            return Ok(true);
+        }
+
+        fits.retain(|fit| {
+            site.partition(fit.shape.partition)
+                .is_some_and(|p| p.starts_jobs() && p.def.name == firm.partition)
+        });
+        if let Some(fit) = fits.first().filter(|fit| self.could_preempt(line.claimant, fit.shape.partition)) {
+            self.preempt(job, fit, class)?;
+        }
+        let (promised, is_kept) =
+            (start_of(firm), fits.first().is_some_and(|fit| self.is_kept(job, firm, fit, class)));
+        let latest = if is_kept && promised != Time::NEVER { Time(promised.0 - 1) } else { Time::NEVER };
+        let slots =
+            fits.iter().filter_map(|fit| Some((&**fit, self.earliest(job, fit, class, latest).ok()?)));
+        let slot = slots.min_by_key(|(_, slot)| slot.start);
+        let start = slot.as_ref().map(|(_, slot)| slot.start);
+        let is_better = slot.as_ref().is_some_and(|(fit, slot)| {
+            slot.start < promised
+                || self.ready_nodes(job, fit, class, &slot.shares)
+                    > self.ready_nodes(job, fit, class, &firm.shares)
+        });
+        if is_kept && !is_better {
+            return Ok(false);
+        }
+        let setback = start.is_none_or(|start| start > promised).then(|| self.diagnose(job, firm, class));
+        self.plan(job, slot, setback, false).map(|()| true)
+    }
+
+    /// Whether the reservation can still be honoured as it stands.
+    fn is_kept(&self, job: &Job, firm: &pb::Firm, fit: &Fit, class: Class) -> bool {
+        let (start, ignored) = (start_of(firm), overlooked_by(&self.promises, class, Some(job.id)));
+        let search = Search::new(self.state(), self.now, fit, Some(job.owner.uid), &ignored)
+            .filter(|_| start > self.now);
+        let is_free = search.is_some_and(|search| {
+            search.is_free(&firm.shares, start, search.until(start, job.least_time_s()))
+        });
+        is_free && super::start::is_within_limits(self.state(), job, &fit.shape, &firm.shares)
+    }
+
+    /// How many of the shares are free already. A reservation with no time takes nodes as they come free.
+    fn ready_nodes(&self, job: &Job, fit: &Fit, class: Class, shares: &[pb::Share]) -> usize {
+        let ignored = overlooked_by(&self.promises, class, Some(job.id));
+        let Some(search) = Search::new(self.state(), self.now, fit, Some(job.owner.uid), &ignored) else {
+            return 0;
+        };
+        shares.iter().filter(|&share| search.is_free(std::slice::from_ref(share), self.now, self.now)).count()
+    }
+
+    fn setback(&self, cause: SetbackCause, job: Option<u64>, node: Option<u32>) -> pb::Setback {
+        pb::Setback { cause: cause.into(), job: job.unwrap_or(0), node, time_ms: self.now.0 }
+    }
+
+    /// Why a reservation cannot be honoured.
+    fn diagnose(&self, job: &Job, firm: &pb::Firm, class: Class) -> pb::Setback {
+        let (state, start) = (self.state(), start_of(firm));
+        let (site, until) = (state.site(), state.site().freed_at(start, job.least_time_s()));
+        let nodes = || {
+            firm.shares.iter().filter_map(|share| Some((Some(share.node), state.node(NodeId(share.node))?)))
+        };
+        if let Some((node, _)) = nodes()
+            .find(|(_, node)| !node.responding || node.down.as_ref().is_some_and(|note| note.user.is_empty()))
+        {
+            return self.setback(SetbackCause::NodeLost, None, node);
+        }
+        let licenses = job.licenses(site).filter_map(|(id, _)| Some((None, state.license_claims(id)?)));
+        let mut found = None;
+        for (node, claims) in nodes().map(|(id, node)| (id, &*node.claims)).chain(licenses) {
+            if let Some(stuck) = claims.running.first().filter(|claim| claim.until <= self.now) {
+                return self.setback(SetbackCause::NodeStuck, stuck.job().map(|id| id.0), node);
+            }
+            let overlapping = claims
+                .running
+                .iter()
+                .chain(&claims.promised)
+                .filter(|claim| claim.from < until && start < claim.until);
+            for other in overlapping.filter_map(|claim| state.job(claim.job()?)) {
+                let partition =
+                    other.firm.as_ref().map(|firm| &firm.partition).or(other.partitions().first());
+                let other_class = partition.and_then(|name| site.partition_named(name));
+                let other_class = other_class.map(|partition| {
+                    Line::of(state.policy(), other).class(site, state.policy(), partition.id)
+                });
+                // Of those that could have pushed in, the one that came last.
+                let came = other.start.or(other.firm.as_ref().map(|firm| Time(firm.since_ms)));
+                found = found.max((other_class > Some(class)).then_some((came, other.id.0, node)));
+            }
+        }
+        match found {
+            Some((_, other, node)) => self.setback(SetbackCause::Yielded, Some(other), node),
+            None => self.setback(SetbackCause::Administrator, None, None),
+        }
+    }
+}

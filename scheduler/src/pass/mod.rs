@@ -1,0 +1,183 @@
+//! One pass over the whole queue.
+//!
+//! Partitions take their turns by tier. In each tier, jobs with firm reservations start or move earlier
+//! (`firm`). Then every shape offers its best job (`offer`), and the best of those starts, gets a
+//! reservation or preempts (`preempt`), until no shape has any to offer. Each decision is applied at once,
+//! so the next one sees it.
+
+mod firm;
+mod offer;
+mod preempt;
+mod start;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+
+use berth_proto::command::Action;
+use berth_state::{PartitionId, State, Time};
+
+use self::offer::{Contender, Offer};
+use crate::search::{Promise, promises};
+
+/// Reservations that keep unsettling each other are left for the next event after this many rounds.
+const MAX_ROUNDS: u32 = 8;
+
+/// The state that a pass reads, and where its decisions go.
+pub trait Ledger {
+    fn state(&self) -> &State;
+
+    /// Applies a decision, at the time that the pass was given.
+    fn decide(&mut self, action: Action) -> Result<(), Interrupted>;
+}
+
+/// The ledger takes no more decisions for now.
+#[derive(Debug)]
+pub struct Interrupted;
+
+/// What may have changed since the last pass.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scope {
+    Everything,
+    /// Nothing has come free, and jobs have arrived since the queues' count of arrivals was this.
+    Since(u64),
+}
+
+/// Starts every job that can start without delaying a firm reservation, and keeps those up to date.
+pub fn schedule(ledger: &mut impl Ledger, now: Time, mut scope: Scope) -> Result<(), Interrupted> {
+    let mut rounds = 0;
+    loop {
+        let seen = ledger.state().queues().arrivals();
+        let mut pass = Pass::new(ledger, now);
+        pass.run(scope)?;
+        rounds += u32::from(pass.is_unsettled);
+        scope = if pass.is_unsettled && rounds < MAX_ROUNDS {
+            Scope::Everything
+        } else if ledger.state().queues().arrivals() != seen {
+            Scope::Since(seen)
+        } else {
+            return Ok(());
+        };
+    }
+}
+
+/// When a pass is due although nothing else happens: at the start of a reservation of either kind.
+pub fn next_wake(state: &State, now: Time) -> Option<Time> {
+    let firm = state.firm_jobs().filter_map(|job| job.firm.as_ref()?.start_ms);
+    firm.chain(state.reservations().map(|reservation| reservation.start_ms))
+        .map(Time)
+        .filter(|&time| time > now)
+        .min()
+}
+
+/// Jobs compete for firm reservations within a partition, and there apart within each advance reservation.
+type Lane = (PartitionId, String);
+
+struct Pass<'a, L> {
+    ledger: &'a mut L,
+    now: Time,
+    promises: Vec<Promise>,
+    /// Each lane's firm reservations, the one that would yield first in front.
+    lanes: BTreeMap<Lane, Vec<Promise>>,
+    /// Reservations have changed in a way that jobs already looked at could gain or lose by.
+    is_unsettled: bool,
+    decisions: u64,
+}
+
+impl<'a, L: Ledger> Pass<'a, L> {
+    fn new(ledger: &'a mut L, now: Time) -> Self {
+        let mut pass = Self {
+            ledger,
+            now,
+            promises: Vec::new(),
+            lanes: BTreeMap::new(),
+            is_unsettled: false,
+            decisions: 0,
+        };
+        pass.review_promises();
+        pass
+    }
+
+    fn state(&self) -> &State {
+        self.ledger.state()
+    }
+
+    fn decide(&mut self, action: Action) -> Result<(), Interrupted> {
+        self.decisions += 1;
+        self.ledger.decide(action)
+    }
+
+    fn review_promises(&mut self) {
+        let state = self.ledger.state();
+        self.promises = promises(state);
+        self.lanes.clear();
+        for &promise in &self.promises {
+            let Some(job) = state.job(promise.job) else { continue };
+            let partition = job.firm.as_ref().and_then(|firm| state.site().partition_named(&firm.partition));
+            if let Some(partition) = partition {
+                self.lanes.entry((partition.id, job.spec.reservation.clone())).or_default().push(promise);
+            }
+        }
+    }
+
+    fn run(&mut self, scope: Scope) -> Result<(), Interrupted> {
+        let tiers: BTreeSet<u32> =
+            self.state().site().partitions().iter().map(|p| p.def.priority_tier).collect();
+        for tier in tiers.into_iter().rev() {
+            if scope == Scope::Everything {
+                self.tend_promises(tier)?;
+            }
+            self.serve(tier, scope)?;
+        }
+        Ok(())
+    }
+
+    fn serve(&mut self, tier: u32, scope: Scope) -> Result<(), Interrupted> {
+        let state = self.state();
+        let (mut contenders, mut best) = (Vec::new(), Vec::new());
+        for queue in state
+            .queues()
+            .iter()
+            .filter(|queue| !matches!(scope, Scope::Since(seen) if queue.touched <= seen))
+        {
+            let partition = state.site().partition(queue.fit.shape.partition);
+            if partition
+                .is_some_and(|partition| partition.def.priority_tier == tier && partition.starts_jobs())
+            {
+                let mut contender = Contender::new(queue.clone());
+                if let Some(offer) = self.offer(&mut contender) {
+                    best.push(Reverse((offer.rank, contenders.len())));
+                    contenders.push(contender);
+                }
+            }
+        }
+        // A shape's offers only get worse as the pass goes on, so an old rank is still a bound.
+        let mut best = BinaryHeap::from(best);
+        while let Some(Reverse((bound, at))) = best.pop() {
+            let contender = &mut contenders[at];
+            let Some(offer) = self.offer(contender) else { continue };
+            let rank = offer.rank;
+            if rank <= bound {
+                self.accept(contender, offer)?;
+            }
+            best.push(Reverse((rank, at)));
+        }
+        Ok(())
+    }
+
+    /// Acts on an offer, or else narrows what the shape offers, so that the pass always moves on.
+    fn accept(&mut self, contender: &mut Contender, offer: Offer) -> Result<(), Interrupted> {
+        let Some(job) = self.state().job(offer.rank.ticket.job).cloned() else { return Ok(()) };
+        let (fit, class) = (contender.queue.fit.clone(), offer.head.class);
+        let overlooks = self.promises.first().is_some_and(|lowest| lowest.class < class);
+        let has_acted = match self.start_now(&job, &fit, class) {
+            Ok(start) => self.decide(Action::Start(start)).map(|()| true)?,
+            Err(start::Miss::Limit) => {
+                contender.dismiss(offer.head.line);
+                false
+            }
+            Err(start::Miss::Room) => self.wait(contender, &offer, &job)?,
+        };
+        self.is_unsettled |= has_acted && overlooks;
+        Ok(())
+    }
+}

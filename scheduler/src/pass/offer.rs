@@ -1,0 +1,165 @@
+//! The best job that a shape has to offer.
+
+use std::collections::BTreeSet;
+
+use berth_proto::Backfill;
+use berth_state::{Class, Head, Line, Queue, Rank};
+
+use super::{Ledger, Pass};
+use crate::search::{Search, fits_at_all, overlooked_by};
+
+/// How many firm reservations a job overlooks, and its owner if some nodes are kept for them.
+type Standing = (usize, Option<u32>);
+
+/// A shape, with what this pass has learnt of it.
+pub struct Contender {
+    pub queue: Queue,
+    /// The longest runs that could start now. Runs
+    /// only get shorter during a pass, so these are bounds, which are worked out again after a miss.
+    longest: Vec<(Standing, Option<u32>)>,
+    missed_at: Option<u64>,
+    dismissed: BTreeSet<Line>,
+    /// No time can be found for its jobs, as when the nodes that they need are down.
+    pub is_unplannable: bool,
+    /// The classes of its jobs that have found nothing to preempt.
+    pub has_no_victims: BTreeSet<Class>,
+}
+
+impl Contender {
+    pub fn new(queue: Queue) -> Self {
+        Self {
+            queue,
+            longest: Vec::new(),
+            missed_at: None,
+            dismissed: BTreeSet::new(),
+            is_unplannable: false,
+            has_no_victims: BTreeSet::new(),
+        }
+    }
+
+    pub fn dismiss(&mut self, line: Line) {
+        self.dismissed.insert(line);
+    }
+
+    /// A job that seemed short enough did not fit, after that many decisions in the pass.
+    pub fn missed(&mut self, line: Line, decisions: u64) {
+        self.longest.clear();
+        // With nothing decided since the runs were last worked out, the same job would be offered for ever.
+        if self.missed_at.replace(decisions) == Some(decisions) {
+            self.dismiss(line);
+        }
+    }
+}
+
+pub struct Offer {
+    pub rank: Rank,
+    pub head: Head,
+    /// What the job may do if it cannot start now.
+    pub may_reserve: bool,
+    pub may_preempt: bool,
+}
+
+impl<L: Ledger> Pass<'_, L> {
+    pub(super) fn offer(&self, contender: &mut Contender) -> Option<Offer> {
+        let front = self.front(contender);
+        if front.as_ref().is_some_and(|front| front.may_reserve) {
+            return front;
+        }
+        [front, self.backfill(contender)].into_iter().flatten().min_by_key(|offer| offer.rank)
+    }
+
+    fn is_allowed(&self, contender: &Contender, head: &Head) -> bool {
+        let (state, fit) = (self.state(), &contender.queue.fit);
+        let block = || {
+            state.policy().start_block(
+                state.site(),
+                head.line.claimant,
+                fit.shape.partition,
+                &fit.least_tres,
+                None,
+            )
+        };
+        !contender.dismissed.contains(&head.line) && block().is_none()
+    }
+
+    /// The first job, if it need not make do with the gaps in the plan.
+    fn front(&self, contender: &Contender) -> Option<Offer> {
+        let (state, shape) = (self.state(), &contender.queue.fit.shape);
+        if contender.is_unplannable {
+            return None;
+        }
+        let held = self.lane(shape);
+        let has_vacancy = held.len() < state.site().settings.firm_reservations as usize;
+        let may_reserve =
+            |head: &Head| has_vacancy || held.first().is_some_and(|weakest| weakest.class < head.class);
+        let preempts =
+            state.policy().preempts_at_all(state.site()) && held.len() < super::preempt::MAX_WAITING;
+        let may_preempt = |head: &Head| {
+            preempts
+                && !contender.has_no_victims.contains(&head.class)
+                && self.could_preempt(head.line.claimant, shape.partition)
+        };
+        let mut is_first = true;
+        for head in state.queues().heads(&contender.queue, false) {
+            let (may_reserve, may_preempt) = (is_first && may_reserve(head), may_preempt(head));
+            if !may_reserve && !may_preempt {
+                // The first job that may not reserve speaks for those behind it.
+                is_first = false;
+                if !preempts {
+                    break;
+                }
+            } else if self.is_allowed(contender, head) {
+                return Some(Offer { rank: head.rank, head: *head, may_reserve, may_preempt });
+            }
+        }
+        None
+    }
+
+    /// The best job that is short enough to start now.
+    fn backfill(&self, contender: &mut Contender) -> Option<Offer> {
+        let (state, queue) = (self.state(), contender.queue.clone());
+        let (site, mode) = (state.site(), state.site().settings.backfill());
+        if (mode == Backfill::Off && !self.lane(&queue.fit.shape).is_empty())
+            || !fits_at_all(state, &queue.fit)
+        {
+            return None;
+        }
+        let shortest_first = mode == Backfill::ShortestFirst;
+        let mut best: Option<Offer> = None;
+        for head in state.queues().heads(&queue, shortest_first) {
+            let bound = if shortest_first { head.rank_by_length() } else { head.rank };
+            if best.as_ref().is_some_and(|best| best.rank <= bound) {
+                break;
+            }
+            let longest =
+                self.longest_run_s(contender, head).filter(|&longest| head.shortest.least_time_s <= longest);
+            let Some(longest) = longest.filter(|_| self.is_allowed(contender, head)) else { continue };
+            let ticket = if shortest_first {
+                Some(head.shortest)
+            } else {
+                state.queues().first_within(&queue, head.line, longest)
+            };
+            let rank = Rank { length: bound.length, ..head.rank_of(site, state.policy(), ticket?) };
+            if best.as_ref().is_none_or(|best| rank < best.rank) {
+                best = Some(Offer { rank, head: *head, may_reserve: false, may_preempt: false });
+            }
+        }
+        best
+    }
+
+    fn longest_run_s(&self, contender: &mut Contender, head: &Head) -> Option<u32> {
+        let (state, uid) = (self.state(), head.line.claimant.uid);
+        let key = (
+            self.promises.partition_point(|promise| promise.class < head.class),
+            state.is_tenant(uid).then_some(uid),
+        );
+        if let Some(&(_, known)) = contender.longest.iter().find(|(other, _)| *other == key) {
+            return known;
+        }
+        let ignored = overlooked_by(&self.promises, head.class, None);
+        let search = Search::new(state, self.now, &contender.queue.fit, key.1, &ignored);
+        let longest = search.and_then(|search| search.longest_run_s(&self.promises));
+        contender.longest.push((key, longest));
+        longest
+    }
+}

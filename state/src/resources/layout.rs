@@ -1,0 +1,125 @@
+//! Choosing a job's nodes, and laying its tasks out on them.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use berth_proto as pb;
+
+use super::{Amount, Fit, Room};
+use crate::{NodeId, Site};
+
+#[derive(Clone, Copy)]
+struct Spot {
+    node: NodeId,
+    free: Amount,
+    room: Room,
+}
+
+#[derive(Default)]
+struct Sum {
+    nodes: u64,
+    tasks: u64,
+    gpus: u64,
+}
+
+impl Sum {
+    fn add(&mut self, room: Room, nodes: u64) {
+        self.nodes += nodes;
+        self.tasks += u64::from(room.tasks) * nodes;
+        self.gpus += u64::from(room.gpus) * nodes;
+    }
+
+    fn remove(&mut self, room: Room) {
+        self.nodes -= 1;
+        self.tasks -= u64::from(room.tasks);
+        self.gpus -= u64::from(room.gpus);
+    }
+
+    fn holds(&self, fit: &Fit, nodes: u32) -> bool {
+        self.nodes >= nodes.into()
+            && self.tasks >= fit.shape.tasks.into()
+            && self.gpus >= fit.shape.gpus.into()
+    }
+}
+
+impl Fit {
+    /// Lays the job out on its required nodes, whose free resources `required` gives, and then on
+    /// `candidates`, the earlier the better.
+    pub fn place(
+        &self,
+        site: &Site,
+        required: impl Fn(NodeId) -> Amount,
+        candidates: impl Iterator<Item = (NodeId, Amount)>,
+    ) -> Option<Vec<pb::Share>> {
+        let shape = &self.shape;
+        let spot = |(node, free)| Some(Spot { node, free, room: self.room(site, node, free).ok()? });
+        let named =
+            shape.required.iter().map(|&node| spot((node, required(node)))).collect::<Option<Vec<_>>>()?;
+        let mut others =
+            candidates.filter(|(node, _)| shape.required.binary_search(node).is_err()).filter_map(spot);
+
+        // Many scripts that ask for several tasks take it for granted that they share a node.
+        let mut seen = Vec::new();
+        while let Some(spot) = self.may_gather.then(|| others.next()).flatten() {
+            if spot.room.tasks >= shape.tasks && spot.room.gpus >= shape.gpus {
+                return self.lay_out(site, vec![spot]);
+            }
+            seen.push(spot);
+        }
+        self.lay_out(site, self.choose(named, seen.into_iter().chain(others))?)
+    }
+
+    /// Whether nodes with these rooms, roomiest first and each with its count, could hold the job.
+    pub fn could_hold(&self, rooms: impl Iterator<Item = (Room, u32)>) -> bool {
+        let mut sum = Sum::default();
+        for (room, count) in rooms {
+            sum.add(room, u64::from(count).min(u64::from(self.shape.max_nodes) - sum.nodes));
+        }
+        sum.holds(self, self.shape.min_nodes)
+    }
+
+    /// Takes nodes until there are enough. At the most nodes allowed, a roomier one replaces the tightest.
+    fn choose(&self, mut chosen: Vec<Spot>, mut others: impl Iterator<Item = Spot>) -> Option<Vec<Spot>> {
+        let (shape, mut sum) = (&self.shape, Sum::default());
+        chosen.iter().for_each(|spot| sum.add(spot.room, 1));
+        let (mut seen, mut kept) = (Vec::new(), BinaryHeap::new());
+        while chosen.len() < shape.max_nodes as usize && !sum.holds(self, shape.wanted_nodes) {
+            let Some(spot) = others.next() else { break };
+            kept.push((Reverse(spot.room), seen.len()));
+            seen.push(spot);
+            sum.add(spot.room, 1);
+            if sum.nodes > shape.max_nodes.into() {
+                sum.remove(kept.pop()?.0.0);
+            }
+        }
+        sum.holds(self, shape.min_nodes).then_some(())?;
+        chosen.extend(kept.into_iter().filter_map(|(_, at)| seen.get(at)));
+        Some(chosen)
+    }
+
+    /// A task and one of the job's GPUs on every node, and the rest in blocks.
+    fn lay_out(&self, site: &Site, mut chosen: Vec<Spot>) -> Option<Vec<pb::Share>> {
+        chosen.sort_unstable_by_key(|spot| spot.node);
+        let nodes = u32::try_from(chosen.len()).ok()?;
+        let mut spare_tasks =
+            if self.shape.tasks == 0 { u64::MAX } else { (self.shape.tasks - nodes).into() };
+        let mut spare_gpus = u64::from(self.shape.gpus.saturating_sub(nodes));
+        let deal = |spare: &mut u64, room: u32| {
+            let extra = u32::try_from(*spare).unwrap_or(u32::MAX).min(room.saturating_sub(1));
+            *spare -= u64::from(extra);
+            room.min(1) + extra
+        };
+        let shares = chosen.into_iter().map(|Spot { node, free, room }| {
+            let part =
+                Room { tasks: deal(&mut spare_tasks, room.tasks), gpus: deal(&mut spare_gpus, room.gpus) };
+            Some(self.take(site, node, free, part).ok()?.to_share(node, part.tasks))
+        });
+        shares.collect()
+    }
+
+    /// The job on the partition's nodes, were they all idle.
+    pub fn place_on_idle(&self, site: &Site) -> Option<Vec<pb::Share>> {
+        let nodes = site.partition(self.shape.partition)?.nodes.iter();
+        self.place(site, |node| site.capacity(node), nodes.map(|&node| (node, site.capacity(node))))
+    }
+}
