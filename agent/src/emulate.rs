@@ -17,6 +17,9 @@ use crate::link::{Link, Route, until};
 /// Stands in for `sleep infinity`.
 const LONGEST_RUN: Duration = Duration::from_secs(u32::MAX as u64);
 
+/// Nodes boot in turn, since their handshakes share this machine with the controllers' heartbeats.
+const BOOT_INTERVAL: Duration = Duration::from_millis(1);
+
 /// Plays one node for each identity, each on its own connection, until `shutdown`.
 pub async fn emulate(
     nodes: Vec<Identity>,
@@ -30,10 +33,14 @@ pub async fn emulate(
         let members = Arc::new(members);
         // Emulated jobs end with this process, so each run of it is a new boot of every node.
         let boot = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
-        for identity in nodes {
+        for (turn, identity) in (0..).zip(nodes) {
             let route =
                 OwnConnection { search: search.clone(), members: members.clone(), identity, last: None };
-            links.spawn(Link::new(route, Sleeper::default(), format!("emulated-{boot}"), Held::new()).run());
+            let link = Link::new(route, Sleeper::default(), format!("emulated-{boot}"), Held::new());
+            links.spawn(async move {
+                tokio::time::sleep(BOOT_INTERVAL * turn).await;
+                link.run().await;
+            });
         }
     }
     shutdown.await;

@@ -12,9 +12,10 @@ use berth_proto::order::Kind;
 
 use crate::launcher::{Action, Attempt};
 
-/// How long a leader may take to answer. It doubles with each leader that does not, so that a cluster
-/// that is merely slow is not kept busy with greetings.
+/// How long a leader may take to answer a heartbeat. It grows with each sign that the cluster is merely
+/// slow, which new greetings would only make worse.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// A greeting always gets this long: it may wait behind those of every other node.
 const MAX_PATIENCE: Duration = Duration::from_secs(16);
 const MIN_HEARTBEAT: Duration = Duration::from_millis(10);
 
@@ -74,7 +75,12 @@ impl Books {
 
     pub fn deadline(&self) -> Option<Instant> {
         let stream = self.stream.as_ref()?;
-        Some(stream.asked + stream.heartbeat.filter(|_| stream.answered).unwrap_or(self.patience))
+        let wait = match stream.heartbeat {
+            None => MAX_PATIENCE,
+            Some(heartbeat) if stream.answered => heartbeat,
+            Some(_) => self.patience,
+        };
+        Some(stream.asked + wait)
     }
 
     pub fn handle(&mut self, event: Event, now: Instant) -> Vec<Effect> {
@@ -84,7 +90,7 @@ impl Books {
                 self.stream = None;
                 Vec::new()
             }
-            Event::Orders(orders) => self.obey(orders),
+            Event::Orders(orders) => self.obey(orders, now),
             Event::Ended(attempt, exit) => match self.held.get(&attempt) {
                 Some(None) => self.conclude(attempt, exit).into_iter().collect(),
                 _ => Vec::new(),
@@ -125,7 +131,7 @@ impl Books {
         vec![Effect::HangUp(complaint)]
     }
 
-    fn obey(&mut self, orders: pb::Orders) -> Vec<Effect> {
+    fn obey(&mut self, orders: pb::Orders, now: Instant) -> Vec<Effect> {
         let Some(stream) = &mut self.stream else { return Vec::new() };
         if orders.term < self.term {
             return self.hang_up(Complaint::OldTerm(orders.term));
@@ -133,8 +139,9 @@ impl Books {
         if orders.incarnation != self.incarnation {
             return self.hang_up(Complaint::OtherIncarnation);
         }
-        if stream.heartbeat.is_some() && !stream.answered {
-            self.patience = (self.patience * 3 / 4).max(PATIENCE);
+        if !stream.answered {
+            let delay = now.saturating_duration_since(stream.asked);
+            self.patience = (self.patience * 7 / 8).max(delay * 4).clamp(PATIENCE, MAX_PATIENCE);
         }
         self.term = orders.term;
         stream.answered = true;

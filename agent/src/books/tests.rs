@@ -170,7 +170,7 @@ fn a_deposed_leader_and_another_incarnations_orders_are_refused() {
 }
 
 #[test]
-fn a_quiet_leader_is_left_and_the_next_gets_longer() {
+fn a_quiet_leader_is_left_and_a_slow_one_gets_longer() {
     let (mut books, start) = (Books::new(NODE.into(), Held::new()), Instant::now());
     books.handle(Event::Connected, start);
     books.handle(Event::Orders(orders(1, [])), start);
@@ -182,5 +182,10 @@ fn a_quiet_leader_is_left_and_the_next_gets_longer() {
     assert_eq!(books.handle(Event::Timer, given_up), [Effect::HangUp(Complaint::Quiet)]);
     assert_eq!(books.deadline(), None);
     books.handle(Event::Connected, given_up);
-    assert_eq!(books.deadline(), Some(given_up + 2 * PATIENCE));
+    assert_eq!(books.deadline(), Some(given_up + MAX_PATIENCE));
+
+    let welcomed = given_up + 2 * PATIENCE;
+    books.handle(Event::Orders(orders(2, [])), welcomed);
+    books.handle(Event::Timer, welcomed);
+    assert_eq!(books.deadline(), Some(welcomed + 8 * PATIENCE));
 }
