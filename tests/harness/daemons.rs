@@ -25,6 +25,11 @@ impl Cluster {
         self.end(daemon, Signal::SIGKILL);
     }
 
+    /// `kill -9`, for a caller that is timing what follows.
+    pub fn kill_without_waiting(&self, daemon: &str) {
+        kill(self.pid(daemon), Signal::SIGKILL).unwrap();
+    }
+
     /// A planned stop.
     pub fn terminate(&self, daemon: &str) {
         self.end(daemon, Signal::SIGTERM);

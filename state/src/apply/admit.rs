@@ -228,7 +228,7 @@ impl Step<'_> {
             actor.require_operator("use a negative nice value")?;
         }
         if request.encoded_len() > 2 * MAX_SPEC_BYTES {
-            return Err(invalid("the job's dependencies or array indexes are too many"));
+            return Err(invalid("the job's options, dependencies and array indexes take over 2 MiB"));
         }
         let (state, uid) = (&mut *self.state, actor.user.uid);
         state.admit(actor.user, &mut spec)?;
