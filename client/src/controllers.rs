@@ -31,8 +31,9 @@ const SLOW: Duration = Duration::from_millis(100);
 const FRESH: Duration = Duration::from_secs(1);
 /// The shortest pause between probes while a command waits.
 const COMMAND_PAUSE: Duration = Duration::from_millis(10);
-/// A node's stream is less eager, since every node loses the leader at once.
-const NODE_PAUSE: Duration = Duration::from_millis(50);
+/// The pause between a node's probes grows from the one to the other.
+const NODE_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_NODE_PAUSE: Duration = Duration::from_secs(1);
 /// A change in the clock offset that delays in the network do not explain.
 const CLOCK_JUMP_MS: u64 = 1000;
 
@@ -102,23 +103,31 @@ impl Controllers {
     }
 
     async fn status_of(&self, member: &Arc<Member>) -> pb::ControllerStatus {
-        let own = timeout(SILENCE, self.members.ask(member)).await.unwrap_or_else(|_| {
+        let answer = timeout(SILENCE, self.members.ask(member)).await.unwrap_or_else(|_| {
             self.members.record(member.id, Seen::Silent);
             None
         });
-        pb::ControllerStatus { id: member.id, address: member.address.clone(), ..own.unwrap_or_default() }
+        let own = answer.map(|answer| answer.own).unwrap_or_default();
+        pb::ControllerStatus { id: member.id, address: member.address.clone(), ..own }
     }
 
-    /// Waits, for as long as it takes, for a controller that says it leads.
+    /// Waits, for as long as it takes, for a controller that says it leads. Every node loses the leader at
+    /// once, so each asks one controller at a time, ever less often, lest they drown the election.
     pub async fn leader(&self) -> (u64, Channel) {
         let began = Instant::now();
         let mut view = self.members.view.subscribe();
+        let members = self.members.all.keys();
+        let mut in_turn = members.clone().cycle().skip(fastrand::usize(..members.len().max(1)));
         loop {
             if let Some(leader) = self.pick(Route::Leader, &mut view) {
                 return (leader.id, leader.channel.clone());
             }
-            let jitter = 1.0 + fastrand::f64() / 2.0;
-            self.look_again(&mut view, pause(began.elapsed(), NODE_PAUSE).mul_f64(jitter)).await;
+            let wait = (began.elapsed() / 4).clamp(NODE_PAUSE, LONGEST_NODE_PAUSE);
+            if let Some(&id) = in_turn.next() {
+                self.members.probe(id, wait / 2);
+            }
+            let wait = wait.mul_f64(0.75 + fastrand::f64() / 2.0);
+            timeout(wait, view.wait_for(|view| view.leader().is_some())).await.ok();
         }
     }
 

@@ -62,6 +62,11 @@ impl Member {
     }
 }
 
+pub(crate) struct Answer {
+    pub own: pb::ControllerStatus,
+    leader: Option<u64>,
+}
+
 pub(crate) struct Members {
     pub all: BTreeMap<u64, Arc<Member>>,
     pub view: watch::Sender<View>,
@@ -85,34 +90,48 @@ impl Members {
 
     /// Probes, in the background, each controller last heard of at least `age` ago.
     pub fn refresh(self: &Arc<Self>, age: Duration) {
-        for member in self.all.values().filter(|member| member.begin_probe(age)) {
-            let (members, member) = (self.clone(), member.clone());
-            tokio::spawn(async move {
-                let mut answer = pin!(members.ask(&member));
-                if timeout(SILENCE, &mut answer).await.is_err() {
-                    members.record(member.id, Seen::Silent);
+        self.all.keys().for_each(|&id| self.probe(id, age));
+    }
+
+    /// Probes one controller, and then the leader that it names, if that is news.
+    pub fn probe(self: &Arc<Self>, id: u64, age: Duration) {
+        let Some(member) = self.all.get(&id).filter(|member| member.begin_probe(age)) else { return };
+        let (members, member) = (self.clone(), member.clone());
+        tokio::spawn(async move {
+            let mut asking = pin!(members.ask(&member));
+            let answer = match timeout(SILENCE, &mut asking).await {
+                Ok(answer) => answer,
+                Err(_) => {
+                    members.record(id, Seen::Silent);
                     // It is back in service the moment it answers.
-                    answer.await;
+                    asking.await
                 }
-                member.end_probe();
-            });
-        }
+            };
+            let known = members.view.borrow().leader();
+            if let Some(named) = answer.and_then(|answer| answer.leader).filter(|&named| Some(named) != known)
+            {
+                members.probe(named, age);
+            }
+            member.end_probe();
+        });
     }
 
     /// Asks a controller to describe itself, and records what comes of it.
-    pub async fn ask(&self, member: &Member) -> Option<pb::ControllerStatus> {
+    pub async fn ask(&self, member: &Member) -> Option<Answer> {
         let answer = match member.client().status(pb::StatusRequest {}).await {
             Ok(response) => {
                 self.note_time(response.metadata());
-                let own = response.into_inner().controllers.into_iter().find(|own| own.id == member.id);
-                own.ok_or_else(|| format!("another controller is at {}", member.address))
+                let pb::ClusterStatus { leader, controllers } = response.into_inner();
+                let own = controllers.into_iter().find(|own| own.id == member.id);
+                own.map(|own| Answer { own, leader })
+                    .ok_or_else(|| format!("another controller is at {}", member.address))
             }
             Err(status) => Err(describe(&status)),
         };
         self.record(
             member.id,
             match &answer {
-                Ok(own) => Seen::Answering { role: own.role(), term: own.term },
+                Ok(Answer { own, .. }) => Seen::Answering { role: own.role(), term: own.term },
                 Err(cause) => Seen::Failed(cause.clone()),
             },
         );

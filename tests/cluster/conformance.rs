@@ -65,6 +65,10 @@ fn check(cluster: &Cluster, case: &Path, user: &str) -> Result<(), String> {
         skip(name(case), "it needs python3");
         return Ok(());
     }
+    if user == "nobody" && name(case) == "queue-filters" {
+        skip(name(case), "it takes nobody for another user");
+        return Ok(());
+    }
     let scratch = tempfile::Builder::new().prefix("case.").tempdir_in(cluster.work_dir()).unwrap();
     let capture = |file| File::create(cluster.work_dir().join(file)).unwrap();
     let mut shell = cluster

@@ -12,7 +12,6 @@ use berth_client::Local;
 use berth_proto as pb;
 use berth_slurm::fields::Value;
 use berth_slurm::fields::wire::Decoder;
-use berth_slurm::hostlist;
 use nix::libc;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, setsid};
@@ -22,8 +21,9 @@ use super::layout::{Daemon, Layout, Plan, SETTINGS, SOCKET};
 use super::settings::{self, ControllerSettings};
 use super::{create, down, interrupt, pid_file};
 
-/// How long one thing may be waited for without any progress.
 const PATIENCE: Duration = Duration::from_secs(120);
+/// Each node needs a key, and its handshakes.
+const PATIENCE_PER_NODE: Duration = Duration::from_millis(30);
 /// A daemon that was running already may be about to exit, or be paused for good.
 const PATIENCE_FOR_OLD: Duration = Duration::from_secs(5);
 
@@ -35,7 +35,7 @@ pub fn start(layout: &Layout, plan: &Plan) -> Result<Vec<Child>> {
     }
     create::install_commands(layout)?;
     let mut startup = Startup { layout, daemons, started: Vec::new(), began: Instant::now() };
-    let result = startup.run();
+    let result = startup.run(PATIENCE + PATIENCE_PER_NODE * plan.site.nodes.len() as u32);
     let (started, mut children): (Vec<_>, Vec<_>) = startup.started.into_iter().unzip();
     if result.is_err() {
         // By pid first, for those that do not hold their lock yet.
@@ -69,8 +69,7 @@ struct Startup<'a> {
 }
 
 impl Startup<'_> {
-    fn run(&mut self) -> Result<()> {
-        let mut waiting = (String::new(), Instant::now());
+    fn run(&mut self, patience: Duration) -> Result<()> {
         self.start_missing()?;
         loop {
             let obstacle = self.obstacle().unwrap_or_else(|error| Some(error.to_string()));
@@ -78,12 +77,12 @@ impl Startup<'_> {
             if !self.start_missing()? {
                 match obstacle {
                     None => return Ok(()),
-                    Some(cause) if cause != waiting.0 => waiting = (cause, Instant::now()),
-                    Some(cause) if waiting.1.elapsed() > PATIENCE => return Err(Error::NotReady(cause)),
+                    Some(cause) if self.began.elapsed() > patience => return Err(Error::NotReady(cause)),
                     Some(_) => {}
                 }
             }
-            interrupt::pause(20)?;
+            // A large cluster takes longer, and each look at it costs more.
+            interrupt::pause((self.began.elapsed().as_millis() as u64 / 16).clamp(20, 500))?;
         }
     }
 
@@ -120,8 +119,8 @@ impl Startup<'_> {
         }
         let mut silent = silent_nodes(&login)?;
         silent.retain(|node| awaited(&Daemon::Agent(node.clone())) || awaited(&Daemon::Emulator));
-        if !silent.is_empty() {
-            return Ok(Some(format!("no word from {}", hostlist::compress(silent))));
+        if let Some(first) = silent.first() {
+            return Ok(Some(format!("no word from {} of the nodes, such as {first}", silent.len())));
         }
         for daemon in self.daemons.iter().filter(|daemon| awaited(daemon)) {
             if matches!(daemon, Daemon::Agent(_)) {
