@@ -20,6 +20,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         .bytes(".berth.LogEntry")
         .bytes(".berth.HistoryRow")
         .bytes(".berth.SnapshotPart")
+        // Rare and large, in messages that are neither.
+        .boxed(".berth.Change.kind.manage")
+        .boxed(".berth.Change.kind.update_partition")
+        .boxed(".berth.Reply.managed")
         .compile_fds(protox::compile(files, ["."])?)?;
     Ok(())
 }

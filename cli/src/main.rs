@@ -19,11 +19,14 @@ type Main = fn(Vec<OsString>) -> ExitCode;
 /// Each is also a link in a cluster's `bin` directory.
 const SLURM_COMMANDS: &[(&str, Main)] = &[
     ("sacct", slurm::sacct::main),
+    ("sacctmgr", slurm::sacctmgr::main),
     ("sbatch", slurm::sbatch::main),
     ("scancel", slurm::scancel::main),
     ("scontrol", slurm::scontrol::main),
     ("sinfo", slurm::sinfo::main),
+    ("sprio", slurm::sprio::main),
     ("squeue", slurm::squeue::main),
+    ("sshare", slurm::sshare::main),
 ];
 
 fn main() -> ExitCode {

@@ -84,7 +84,6 @@ impl Environment {
     fn describe_job(&mut self, job: &pb::Job) {
         self.set("SLURM_JOB_ID", job.id);
         self.set("SLURM_JOBID", job.id);
-        self.set("SLURM_JOB_QOS", "normal");
         self.set("SLURM_PRIO_PROCESS", 0);
         if job.attempt > 0 {
             self.set("SLURM_RESTART_COUNT", job.attempt);
@@ -99,6 +98,7 @@ impl Environment {
         }
         let Some(spec) = &job.spec else { return };
         self.set("SLURM_JOB_NAME", &spec.name);
+        self.set("SLURM_JOB_QOS", &spec.qos);
         self.set("SLURM_JOB_PARTITION", spec.partitions.first().map_or("", String::as_str));
         if !spec.account.is_empty() {
             self.set("SLURM_JOB_ACCOUNT", &spec.account);

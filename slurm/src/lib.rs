@@ -12,6 +12,7 @@ pub mod hostlist;
 pub mod input;
 pub mod options;
 pub mod paths;
+pub mod policy;
 pub mod refusal;
 pub mod script;
 pub mod text;

@@ -58,6 +58,10 @@ pub fn caller(uid: u32) -> pb::Caller {
     pb::Caller { user: Some(user), via_node: None }
 }
 
+pub fn limit(kind: pb::LimitKind, tres: &str, value: u64) -> pb::Limit {
+    pb::Limit { kind: kind.into(), tres: tres.into(), value: Some(value) }
+}
+
 pub fn job_ref(id: JobId, tasks: &[(u32, u32)]) -> pb::JobRef {
     pb::JobRef {
         id: id.0,
@@ -167,6 +171,22 @@ impl Bench {
     pub fn change(&mut self, uid: u32, kind: pb::change::Kind) -> Vec<pb::Cause> {
         let reply = self.request(uid, Action::Change(pb::Change { kind: Some(kind) }));
         reply.refusals.iter().map(pb::Refusal::cause).collect()
+    }
+
+    /// As sacctmgr does.
+    pub fn manage(
+        &mut self,
+        uid: u32,
+        verb: pb::Verb,
+        entity: pb::Entity,
+        selection: pb::Selection,
+        edits: pb::Edits,
+    ) -> Vec<pb::Cause> {
+        let (verb, entity, selection, edits) = (verb.into(), entity.into(), Some(selection), Some(edits));
+        self.change(
+            uid,
+            pb::change::Kind::Manage(Box::new(pb::Manage { verb, entity, selection, edits, dry_run: false })),
+        )
     }
 
     pub fn cancel(&mut self, uid: u32, job: pb::JobRef) -> Vec<pb::Cause> {

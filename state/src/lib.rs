@@ -45,7 +45,10 @@ pub use content::{Contents, Digest};
 pub use ids::{JobId, LicenseId, NodeId, PartitionId, Time};
 pub use job::{ArrayPart, Job, JobContent, Phase, Tasks};
 pub use node::{Node, Offer};
-pub use policy::{Block, Claimant, DEFAULT_QOS, FACTOR_ONE, Factors, Policy, Preemption, ROOT_ACCOUNT};
+pub use policy::{
+    AssociationView, Block, Claimant, DEFAULT_QOS, FACTOR_ONE, Factors, Policy, Preemption, ROOT_ACCOUNT,
+    ShareView, Wanted, selects,
+};
 pub use queue::{Class, Head, Line, Queue, Queues, Rank, Ticket};
 pub use reason::Reason;
 pub use resources::{Amount, Fit, GPU, GRES_KINDS, Lack, Room, Shape, Sharing};

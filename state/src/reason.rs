@@ -2,7 +2,7 @@
 
 use berth_proto::{DependencyState, Hold, JobState};
 
-use crate::{Block, Job, Partition, Shape, State};
+use crate::{Block, Job, Partition, State};
 
 macro_rules! reasons {
     ($($word:ident),* $(,)?) => {
@@ -82,8 +82,7 @@ impl State {
 
     /// The limit, or the lack of access, that keeps a pending job from starting in a partition.
     pub fn limit_in(&self, job: &Job, partition: &Partition) -> Option<Block> {
-        let shape = Shape::all(&self.site, partition, &job.spec, job.owner.uid).ok()?.into_iter().next()?;
-        self.block(job, partition.id, &self.queues.fit(&self.site, shape).least_tres)
+        self.block(job, partition.id, &self.least_tres(job, partition)?)
     }
 
     pub(crate) fn is_throttled(&self, job: &Job) -> bool {

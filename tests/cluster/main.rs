@@ -13,6 +13,7 @@ mod jobs_on_nodes;
 mod listings;
 mod lost_replies;
 mod node_loss;
+mod policy;
 mod power_cut;
 mod reads;
 mod up_and_down;

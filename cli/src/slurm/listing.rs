@@ -9,7 +9,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use berth_client::Local;
-use berth_proto::{QueryRequest, Rows};
+use berth_proto::{QueryRequest, Rows, query_request};
 use berth_slurm::fields::wire::{Decoder, Malformed};
 use berth_slurm::fields::{Table, Value};
 use berth_slurm::format::{Clock, Command, Dialect, FormatError, Layout, Style, Units};
@@ -150,6 +150,32 @@ impl Listing {
             })
         })?;
         flush(&mut out)
+    }
+
+    /// Prints a table as `sacctmgr` and `sshare` do. `parsable` says whether each line ends in a `|`.
+    pub fn print_table(
+        mut self,
+        table: query_request::Table,
+        mut layout: Layout,
+        parsable: Option<bool>,
+    ) -> Result<ExitCode, Error> {
+        if layout.columns.is_empty() {
+            return Err(Error::new("the format names no field"));
+        }
+        if let Some(ends_line) = parsable {
+            layout.delimit("|", ends_line);
+        }
+        (self.query.columns, self.query.table) = (layout.fields(""), Some(table));
+        let head = |out: &mut String, _: &str| {
+            if !self.no_header {
+                layout.write_header(out);
+                if parsable.is_none() {
+                    layout.write_rule(out);
+                }
+            }
+        };
+        self.print(head, |out, row| layout.write_row(out, &self.style, row))?;
+        Ok(ExitCode::SUCCESS)
     }
 
     pub fn fetch(&self, mut on_rows: impl FnMut(Rows) -> Result<(), Error>) -> Result<(), Error> {

@@ -2,11 +2,14 @@
 
 mod listing;
 pub mod sacct;
+pub mod sacctmgr;
 pub mod sbatch;
 pub mod scancel;
 pub mod scontrol;
 pub mod sinfo;
+pub mod sprio;
 pub mod squeue;
+pub mod sshare;
 
 use std::env;
 use std::fmt::Display;

@@ -28,6 +28,7 @@ By default, your own jobs since midnight.
   -a, --allusers           jobs of every user
   -g, --group=GROUPS       jobs of these groups
   -A, --accounts=NAMES     jobs of these accounts
+  -q, --qos=NAMES          jobs of these QOS
   -r, --partition=NAMES    jobs in these partitions
   -N, --nodelist=NODES     jobs on any of these nodes
       --name=NAMES         jobs with these names
@@ -62,6 +63,7 @@ enum Flag {
     AllUsers,
     Group,
     Account,
+    Qos,
     Partition,
     Nodes,
     Name,
@@ -126,7 +128,7 @@ static OPTIONS: &[Opt<Flag>] = &[
         .short('l'),
     Opt::value("ncpus", Flag::Refused(NO_SUCH_FILTER)).short('I'),
     Opt::value("nnodes", Flag::Refused(NO_SUCH_FILTER)).short('i'),
-    Opt::value("qos", Flag::Refused("berth has no QOS")).short('q'),
+    Opt::value("qos", Flag::Qos).short('q'),
     Opt::value("reason", Flag::Refused(NO_SUCH_FILTER)).short('R'),
     Opt::value("timelimit-max", Flag::Refused(NO_SUCH_FILTER)).short('K'),
     Opt::value("timelimit-min", Flag::Refused(NO_SUCH_FILTER)).short('k'),
@@ -208,6 +210,7 @@ impl Request {
             Flag::AllUsers => self.all_users = true,
             Flag::Group => self.table.gids.extend(ids(gid_of)?),
             Flag::Account => self.filter.accounts.extend(list(given)?),
+            Flag::Qos => self.filter.qos.extend(list(given)?),
             Flag::Partition => self.filter.partitions.extend(list(given)?),
             Flag::Nodes => self.filter.nodes.extend(filled(given, hostlist::expand(&text)?)?),
             Flag::Name => self.filter.names.extend(list(given)?),

@@ -19,6 +19,7 @@ Usage: scancel [OPTION...] [JOB[_TASKS]...]
 Cancels the jobs that are named, and that match every filter given.
 
   -A, --account=NAME       jobs of this account
+  -q, --qos=NAME           jobs of this QOS
   -n, --name=NAME          jobs with this name
   -p, --partition=NAMES    jobs in these partitions
   -t, --state=STATES       jobs in these states, such as PENDING
@@ -33,6 +34,7 @@ Cancels the jobs that are named, and that match every filter given.
 #[derive(Clone, Copy)]
 enum Flag {
     Account,
+    Qos,
     Name,
     Partition,
     State,
@@ -67,7 +69,7 @@ static OPTIONS: &[Opt<Flag>] = &[
     Opt::flag("full", Flag::Harmless).short('f'),
     Opt::flag("hurry", Flag::Harmless).short('H'),
     Opt::flag("interactive", Flag::Refused("list the jobs with squeue first")).short('i'),
-    Opt::value("qos", Flag::Refused("berth has no QOS")).short('q'),
+    Opt::value("qos", Flag::Qos).short('q'),
     Opt::value("reservation", Flag::Refused("berth has no named reservations")).short('R'),
     Opt::value("sibling", Flag::Refused("berth has no federation")),
     Opt::value("signal", Flag::Refused("jobs can be cancelled, but not signalled")).short('s'),
@@ -131,6 +133,7 @@ impl Request {
         let list = || some(split_list(&text).map(String::from).collect());
         match given.opt.id {
             Flag::Account => filter.accounts = one()?,
+            Flag::Qos => filter.qos = one()?,
             Flag::Name => filter.names = one()?,
             Flag::Partition => filter.partitions = list()?,
             Flag::Nodes => filter.nodes = some(input::hosts(&text)?)?,

@@ -21,6 +21,7 @@ Usage: squeue [OPTION...]
 Lists the jobs that match every filter given.
 
   -A, --account=NAMES      jobs of these accounts
+  -q, --qos=NAMES          jobs of these QOS
   -j, --jobs=IDS           these jobs, arrays or tasks
   -n, --name=NAMES         jobs with these names
   -p, --partition=NAMES    jobs in these partitions
@@ -50,6 +51,7 @@ const START_FORMAT: &str = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R";
 #[derive(Clone, Copy)]
 enum Flag {
     Account,
+    Qos,
     Jobs,
     Name,
     Partition,
@@ -106,7 +108,7 @@ static OPTIONS: &[Opt<Flag>] = &[
     Opt::flag("json", Flag::Refused(TEXT_ONLY)),
     Opt::flag("yaml", Flag::Refused(TEXT_ONLY)),
     Opt::value("licenses", Flag::Refused("berth has no licenses")).short('L'),
-    Opt::value("qos", Flag::Refused("berth has no QOS")).short('q'),
+    Opt::value("qos", Flag::Qos).short('q'),
     Opt::value("reservation", Flag::Refused("berth has no named reservations")).short('R'),
     Opt::optional("steps", Flag::Refused("a job's only step is its script")).short('s'),
     Opt::flag("verbose", Flag::Refused(NO_TRACE)).short('v'),
@@ -181,6 +183,7 @@ impl Request {
         let text = given.text();
         match given.opt.id {
             Flag::Account => self.filter.accounts = list(given)?,
+            Flag::Qos => self.filter.qos = list(given)?,
             Flag::Jobs if given.value.is_none() => self.awaits_jobs = true,
             Flag::Jobs => self.add_jobs(&text)?,
             Flag::Name => self.filter.names = list(given)?,

@@ -21,7 +21,7 @@ pub struct Link {
 
 pub enum Write {
     Submit(Box<Submission>),
-    Change(pb::Change),
+    Change(Box<pb::Change>),
 }
 
 pub enum Input<R, S> {
@@ -209,7 +209,7 @@ impl<R, S: Clone> Leader<R, S> {
                 if let Some(pb::change::Kind::Reserve(request)) = &mut change.kind {
                     place_reservation(&self.state, self.now(), request);
                 }
-                Action::Change(change)
+                Action::Change(*change)
             }
         };
         self.apply(pb::Command { time_ms: 0, caller: Some(caller), request: Some(id), action: Some(action) })

@@ -3,6 +3,7 @@
 mod accounting;
 mod order;
 mod output;
+mod policy;
 mod queue;
 mod site;
 
@@ -11,7 +12,9 @@ use std::ops::ControlFlow;
 use berth_proto as pb;
 use berth_proto::query_request::Table as Kind;
 use berth_scheduler::Outlook;
-use berth_slurm::fields::{Context, Field, JOB_FIELDS, Ranking, SITE_FIELDS, Table};
+use berth_slurm::fields::{
+    Context, Field, JOB_FIELDS, MANAGED_FIELDS, PRIORITY_FIELDS, Ranking, SHARE_FIELDS, SITE_FIELDS, Table,
+};
 use berth_slurm::text::{quoted, suggest};
 use berth_state::{Job, Reason, State, Time};
 use berth_storage::{History, HistoryQuery, Published};
@@ -57,6 +60,15 @@ fn write(request: &pb::QueryRequest, source: Source, now: Time, out: &mut Output
         }
         Kind::Nodes(names) => site::write_nodes(state, &names.names, &site()?, out),
         Kind::Partitions(names) => site::write_partitions(state, &names.names, &site()?, out),
+        Kind::Managed(table) => {
+            policy::write_managed(state, table, &Plan::new(MANAGED_FIELDS, request)?, out)
+        }
+        Kind::Shares(table) => {
+            policy::write_shares(state, now, table, &Plan::new(SHARE_FIELDS, request)?, out)
+        }
+        Kind::Priorities(_) => {
+            policy::write_priorities(state, filter, &Plan::new(PRIORITY_FIELDS, request)?, out)
+        }
         Kind::Settings(_) => site::write_settings(state, &site()?, out),
     }
 }

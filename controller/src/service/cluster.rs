@@ -94,7 +94,7 @@ impl Services {
         let at = self.replica.published();
         let via_node = speaker.node(&at.state)?.map(|node| node.0);
         let write = match kind {
-            write_request::Kind::Change(change) => Write::Change(change),
+            write_request::Kind::Change(change) => Write::Change(Box::new(change)),
             write_request::Kind::Submit(submit) => {
                 let past_jobs =
                     match submit.request.as_ref().and_then(|request| request.dependencies.as_ref()) {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use berth_proto::{Gres, NodeDef, PartitionDef, PartitionState, Settings, Site};
+use berth_proto::{Gres, NodeDef, PartitionDef, PartitionState, Settings, Site, SitePolicy};
 use prost::Message;
 
 use super::{ConfigError, MAX_NODES, Place};
@@ -104,7 +104,13 @@ impl Draft {
         Ok(())
     }
 
-    pub fn finish(self, file: &Place, name: String, settings: Settings) -> Result<Site, ConfigError> {
+    pub fn finish(
+        self,
+        file: &Place,
+        name: String,
+        settings: Settings,
+        policy: SitePolicy,
+    ) -> Result<Site, ConfigError> {
         if self.nodes.is_empty() {
             return Err(file.error("no node is defined"));
         }
@@ -117,7 +123,7 @@ impl Draft {
             settings: Some(settings),
             nodes: self.nodes,
             partitions: self.partitions,
-            policy: None,
+            policy: Some(policy),
         })
     }
 }
@@ -211,7 +217,7 @@ pub(super) fn parse_gres(text: &str) -> Result<Vec<Gres>, ValueError> {
     split_list(text).map(one).collect()
 }
 
-pub(super) fn parse_partition_state(text: &str) -> Result<PartitionState, ValueError> {
+pub fn parse_partition_state(text: &str) -> Result<PartitionState, ValueError> {
     PartitionState::from_str_name(&format!("PARTITION_STATE_{}", text.to_ascii_uppercase()))
         .ok_or_else(|| ValueError::new(text, "a partition state", "use up, down, drain or inactive"))
 }

@@ -5,6 +5,7 @@
 
 mod draft;
 mod native;
+mod policy;
 mod section;
 mod slurm_conf;
 mod slurm_keys;
@@ -15,6 +16,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use berth_proto::{NodeDef, PartitionDef, Settings, Site, UNLIMITED};
+
+pub use draft::parse_partition_state;
 
 use crate::text::printable;
 
@@ -93,13 +96,13 @@ pub fn single_node(name: &str, cpus: u32, memory_mb: u64) -> Site {
         settings: Some(default_settings()),
         partitions: vec![default_partition(vec![node.name.clone()])],
         nodes: vec![node],
-        policy: None,
+        policy: Some(policy::default_policy()),
     }
 }
 
 fn default_partition(nodes: Vec<String>) -> PartitionDef {
     let name = DEFAULT_PARTITION.to_owned();
-    PartitionDef { name, nodes, is_default: true, max_time_s: UNLIMITED, ..PartitionDef::default() }
+    PartitionDef { name, nodes, is_default: true, max_time_s: UNLIMITED, ..policy::open_partition(1) }
 }
 
 fn default_settings() -> Settings {

@@ -7,7 +7,7 @@ use super::draft::{
     Draft, MAX_CPUS, Processors, parse_features, parse_gres, parse_name, parse_partition_state,
 };
 use super::section::{Entry, Section};
-use super::{ConfigError, DEFAULT_CLUSTER, Place, default_partition, default_settings};
+use super::{ConfigError, DEFAULT_CLUSTER, Place, default_partition, default_settings, policy};
 use crate::hostlist;
 use crate::text::quoted;
 use crate::values::{MAX_TASK_ID, ValueError, number, parse_bool, parse_duration, parse_memory};
@@ -25,6 +25,7 @@ pub(super) fn read(text: &str, file: &Place) -> Result<Site, ConfigError> {
     let mut cluster = document.section(file.clone(), &table)?;
     let name = cluster.take("name", parse_name)?.unwrap_or_else(|| DEFAULT_CLUSTER.to_owned());
     let settings = settings(&mut cluster)?;
+    let policy = policy::from_toml(&mut cluster)?;
     cluster.finish(GROUPS)?;
 
     let mut draft = Draft::default();
@@ -39,7 +40,7 @@ pub(super) fn read(text: &str, file: &Place) -> Result<Site, ConfigError> {
     for section in partitions {
         add_partition(&mut draft, section, alone)?;
     }
-    draft.finish(file, name, settings)
+    draft.finish(file, name, settings, policy)
 }
 
 fn settings(section: &mut Section) -> Result<Settings, ConfigError> {
@@ -102,16 +103,13 @@ fn add_nodes(draft: &mut Draft, mut section: Section) -> Result<(), ConfigError>
 fn add_partition(draft: &mut Draft, mut section: Section, alone: bool) -> Result<(), ConfigError> {
     let name = section.take("name", parse_name)?;
     let partition = PartitionDef {
-        exclusive: false,
-        priority_tier: 1,
-        policy: None,
         nodes: section.take("nodes", hostlist::expand)?.unwrap_or_else(|| draft.node_names()),
         is_default: section.take("default", parse_bool)?.unwrap_or(alone),
         state: section.take("state", parse_partition_state)?.unwrap_or_default().into(),
         default_time_s: section.take("default_time", positive_time)?,
         max_time_s: section.take("max_time", positive_time)?.unwrap_or(UNLIMITED),
         default_memory: section.default_memory(DEFAULT_MEMORY, positive_size)?,
-        name: String::new(),
+        ..policy::partition(&mut section, 1, |key| key.toml)?
     };
     section.finish([])?;
     let name = name.ok_or_else(|| section.place.error("this partition needs the key name"))?;
@@ -131,7 +129,7 @@ fn positive_size(text: &str) -> Result<u64, ValueError> {
 }
 
 /// `90s`, `1h30m`, `2d`, `unlimited`, or one of Slurm's forms other than bare minutes.
-fn time(text: &str) -> Result<u32, ValueError> {
+pub(super) fn time(text: &str) -> Result<u32, ValueError> {
     let with_units = || {
         let units = [('s', 1), ('m', 60), ('h', 3600), ('d', 86_400), ('w', 604_800)];
         let seconds = text.split_inclusive(char::is_alphabetic).map(|part| {

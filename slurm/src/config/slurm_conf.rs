@@ -8,7 +8,7 @@ use super::draft::{
     Draft, MAX_CPUS, Processors, parse_features, parse_gres, parse_name, parse_partition_state,
 };
 use super::section::{Entry, Section};
-use super::{ConfigError, DEFAULT_CLUSTER, Place, default_settings, slurm_keys, slurm_lines};
+use super::{ConfigError, DEFAULT_CLUSTER, Place, default_settings, policy, slurm_keys, slurm_lines};
 use crate::hostlist;
 use crate::text::suggest;
 use crate::values::{MAX_TASK_ID, ValueError, parse_bool, parse_memory, parse_time_limit, split_list};
@@ -28,6 +28,7 @@ pub(super) fn read(text: &str, file: &Place) -> Result<Site, ConfigError> {
     let name = cluster.take("ClusterName", parse_name)?.unwrap_or_else(|| DEFAULT_CLUSTER.to_owned());
     let selection = cluster.take("SelectTypeParameters", parse_selection)?.unwrap_or(CORE_AND_MEMORY);
     let settings = settings(&mut cluster, selection)?;
+    let policy = policy::from_slurm_conf(&mut cluster)?;
     for kind in LINE_KINDS {
         cluster
             .take(kind, |name| Err::<(), _>(ValueError::new(name, "in its place", "it must begin a line")))?;
@@ -45,7 +46,7 @@ pub(super) fn read(text: &str, file: &Place) -> Result<Site, ConfigError> {
         let partition = partition(name, &mut section, &draft, &sets)?;
         draft.add_partition(&section.place, partition)
     })?;
-    draft.finish(file, name.to_ascii_lowercase(), settings)
+    draft.finish(file, name.to_ascii_lowercase(), settings, policy)
 }
 
 /// What `SelectTypeParameters` says is handed out to jobs.
@@ -201,10 +202,9 @@ fn partition(
     };
     let default_time =
         |text: &str| (!text.eq_ignore_ascii_case("NONE")).then(|| parse_time_limit(text)).transpose();
+    // The older key sets both the tier and the job factor.
+    let priority = section.number("Priority", 0..=65_533)?.unwrap_or(1);
     let partition = PartitionDef {
-        exclusive: false,
-        priority_tier: 1,
-        policy: None,
         name: name.to_owned(),
         nodes: section.take("Nodes", members)?.unwrap_or_default(),
         is_default: section.take("Default", parse_bool)?.unwrap_or(false),
@@ -212,6 +212,7 @@ fn partition(
         default_time_s: section.take("DefaultTime", default_time)?.flatten(),
         max_time_s: section.take("MaxTime", parse_time_limit)?.unwrap_or(UNLIMITED),
         default_memory: section.default_memory(DEFAULT_MEMORY, default_size)?,
+        ..policy::partition(section, priority, |key| key.slurm)?
     };
     slurm_keys::finish(section, slurm_keys::PARTITION)?;
     Ok(partition)

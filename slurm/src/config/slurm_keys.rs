@@ -57,31 +57,22 @@ pub(super) const CLUSTER: &[Keys] = &[
     // Details of features that are refused below, or that no job can ask for.
     dropped(
         "AllowSpecResourcesUsage BcastExclude BcastParameters CpuFreqGovernors DefCpuPerGPU DefMemPerGPU \
-         FairShareDampeningFactor HealthCheckInterval HealthCheckNodeState InactiveLimit InteractiveStepOptions \
-         KillOnBadExit LaunchParameters Licenses MailDomain MailProg MaxStepCount MCSParameters MpiDefault \
-         MpiParams PowerParameters PreemptExemptTime PrEpParameters PriorityCalcPeriod PriorityDecayHalfLife \
-         PriorityFavorSmall PriorityFlags PriorityMaxAge PriorityParameters PrioritySiteFactorParameters \
-         PriorityUsageResetPeriod PriorityWeightAge PriorityWeightAssoc PriorityWeightFairshare \
-         PriorityWeightJobSize PriorityWeightPartition PriorityWeightQOS PriorityWeightTRES PrologEpilogTimeout \
-         PrologFlags RebootProgram ResumeFailProgram ResumeProgram ResumeRate ResumeTimeout ResvOverRun \
-         ScronParameters SuspendExcNodes SuspendExcParts SuspendProgram SuspendRate SuspendTimeout \
-         SwitchParameters TaskPluginParam TopologyParam WaitTime X11Parameters",
+         FairShareDampeningFactor HealthCheckInterval HealthCheckNodeState InactiveLimit \
+         InteractiveStepOptions KillOnBadExit LaunchParameters Licenses MailDomain MailProg MaxStepCount \
+         MCSParameters MpiDefault MpiParams PowerParameters PrEpParameters PriorityParameters \
+         PrioritySiteFactorParameters PrologEpilogTimeout PrologFlags RebootProgram ResumeFailProgram \
+         ResumeProgram ResumeRate ResumeTimeout ResvOverRun ScronParameters SuspendExcNodes SuspendExcParts \
+         SuspendProgram SuspendRate SuspendTimeout SwitchParameters TaskPluginParam TopologyParam WaitTime \
+         X11Parameters",
     ),
-    refused(
-        ACCESS,
-        "AccountingStorageEnforce=0|none DisableRootJobs=no MCSPlugin=mcs/none PrivateData=none UsePAM=0|no",
-    ),
+    refused(ACCESS, "DisableRootJobs=no MCSPlugin=mcs/none PrivateData=none UsePAM=0|no"),
     refused(
         LIMIT,
         "MaxMemPerCPU=0|unlimited MaxMemPerNode=0|unlimited MaxTasksPerNode=512 OverTimeLimit=0 \
          PropagatePrioProcess=0 PropagateResourceLimits=none PropagateResourceLimitsExcept=all \
          TaskPlugin=task/none|task/affinity|none|affinity VSizeFactor=0",
     ),
-    refused(
-        ORDER,
-        "PreemptMode=off PreemptType=preempt/none PrioritySiteFactorPlugin=site_factor/none \
-         PriorityType=priority/basic TrackWCKey=no",
-    ),
+    refused(ORDER, "PreemptExemptTime=0|-1|00:00:00 PrioritySiteFactorPlugin=site_factor/none TrackWCKey=no"),
     refused(
         HOOK,
         "BurstBufferType=burst_buffer/none CliFilterPlugins CoreSpecPlugin=core_spec/none Epilog EpilogSlurmctld \
@@ -104,18 +95,13 @@ pub(super) const NODE: &[Keys] = &[
 ];
 
 pub(super) const PARTITION: &[Keys] = &[
-    dropped("CpuBind DefCpuPerGPU DefMemPerGPU GraceTime PriorityJobFactor ResumeTimeout SuspendTimeout"),
-    refused(
-        ACCESS,
-        "AllocNodes=all AllowAccounts=all AllowGroups=all AllowQos=all DenyAccounts DenyQos DisableRootJobs=no \
-         ExclusiveUser=no Hidden=no ReqResv=no RootOnly=no",
-    ),
+    dropped("CpuBind DefCpuPerGPU DefMemPerGPU ResumeTimeout SuspendTimeout"),
+    refused(ACCESS, "AllocNodes=all DisableRootJobs=no ExclusiveUser=no Hidden=no ReqResv=no"),
     refused(
         LIMIT,
         "MaxCPUsPerNode=unlimited|infinite MaxMemPerCPU=0|unlimited MaxMemPerNode=0|unlimited \
-         MaxNodes=unlimited|infinite MinNodes=0|1 OverTimeLimit=0|none QOS",
+         OverTimeLimit=0|none",
     ),
-    refused(ORDER, "PreemptMode=off Priority=1 PriorityTier=1 TRESBillingWeights"),
     refused(
         BEHAVIOUR,
         "Alternate LLN=no OverSubscribe=no SelectTypeParameters Shared=no SuspendTime=-1|infinite|none",

@@ -194,11 +194,23 @@ impl<'a> JobRow<'a> {
             }
             _ => held(&self.job.shares).memory_mb,
         };
-        Tres { cpus, memory_mb, nodes, billing: cpus }
+        self.billed(Tres { cpus, memory_mb, nodes, billing: cpus })
+    }
+
+    /// With the billing that the partition's weights give.
+    fn billed(&self, tres: Tres) -> Tres {
+        let (state, Tres { cpus, memory_mb, nodes, .. }) = (self.context.state, tres);
+        let partition = self.partitions.first().and_then(|name| state.site().partition_named(name));
+        let named = state::Tres::of_shares(state.site(), &self.job.shares, self.job).named;
+        let held = state::Tres { cpus, memory_mb, nodes, named };
+        Tres {
+            billing: partition.map_or(cpus, |each| state.policy().billing(state.site(), each.id, &held)),
+            ..tres
+        }
     }
 
     pub(super) fn allocated(&self) -> Option<Tres> {
-        Some(held(&self.job.shares)).filter(|tres| tres.nodes > 0)
+        Some(held(&self.job.shares)).filter(|tres| tres.nodes > 0).map(|tres| self.billed(tres))
     }
 
     /// What the batch step has: the job's share of its first node.

@@ -74,7 +74,7 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
         .listed("", "Cluster", "CLUSTER")
         .sacct("Cluster", 10)
         .also_in_step(),
-    field("qos", |_| Value::text("normal")).listed("q", "QOS", "QOS").sacct("QOS", 10),
+    field("qos", |r| Value::filled(&r.job.spec.qos)).listed("q", "QOS", "QOS").sacct("QOS", 10),
     field("comment", |r| Value::filled(&r.job.spec.comment))
         .listed("k", "Comment", "COMMENT")
         .sacct("Comment", 14),
@@ -256,7 +256,11 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
     field("cpu_frequency_bound", |_| Value::text("Unknown"))
         .sacct("ReqCPUFreqGov,ReqCPUFreqMax,ReqCPUFreqMin", 13)
         .in_step(|_| Value::Number(0)),
-    field("qos_id", |_| Value::Number(1)).sacct("QOSRAW", 6),
+    field("qos_id", |r| {
+        let all = &r.context.state.policy().registry().qos;
+        all.iter().find(|qos| qos.name == r.job.spec.qos).map_or(Absent, |qos| Value::number(qos.id))
+    })
+    .sacct("QOSRAW", 6),
     field("wckey_id", |_| Value::Number(0)).sacct("WCKeyID", 10),
     unaccounted("AdminComment", 15),
     unaccounted("BlockID", 16),

@@ -5,6 +5,10 @@
 mod group;
 mod job;
 mod job_table;
+mod policy_table;
+mod priority_table;
+mod share_table;
+mod site_policy;
 mod site_table;
 mod value;
 pub mod wire;
@@ -12,6 +16,9 @@ pub mod wire;
 pub use group::{Group, meets};
 pub use job::{Context, JobRow, Ranking, Tasks};
 pub use job_table::{JOB_FIELDS, SACCT_UNKNOWN, SQUEUE_UNKNOWN};
+pub use policy_table::{MANAGED_FIELDS, Managed, ManagedRow};
+pub use priority_table::{PRIORITY_FIELDS, Priorities, PriorityRow};
+pub use share_table::{SHARE_FIELDS, ShareRow, Shares};
 pub use site_table::{SINFO_UNKNOWN, SITE_FIELDS};
 pub use value::{Tres, Value};
 

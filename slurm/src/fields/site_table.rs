@@ -5,7 +5,9 @@ use berth_proto::{self as pb, PartitionState};
 
 use super::Grouping::{Least, Total};
 use super::Value::{self, Absent};
+use super::site_policy::{access, groups, job_size};
 use super::{Field, Getter, Site, Unknown};
+use crate::policy::{USAGE_RESETS, format_weights, word_for};
 
 const fn field(name: &'static str, get: Getter<Site>) -> Field<Site> {
     Field::<Site>::new(name, get)
@@ -91,6 +93,29 @@ pub static SITE_FIELDS: &[Field<Site>] = &[
         .or("n/a"),
     field("partition_memory_per_cpu", |g| g.part(|p| default_memory(p.def.default_memory).0)),
     field("partition_memory_per_node", |g| g.part(|p| default_memory(p.def.default_memory).1)),
+    field("groups", |g| g.policy(groups)).listed("g", "Groups", "GROUPS").or("all"),
+    field("account_access", |g| g.policy(|p| access("Accounts", &p.allow_accounts, &p.deny_accounts))),
+    field("qos_access", |g| g.policy(|p| access("Qos", &p.allow_qos, &p.deny_qos))),
+    field("partition_qos", |g| g.policy(|p| Value::filled(&p.qos))),
+    field("root_only", |g| g.policy(|p| yes_or_no(p.root_only))),
+    field("root", |g| g.policy(|p| Value::text(if p.root_only { "yes" } else { "no" })))
+        .listed("r", "Root", "ROOT"),
+    field("min_nodes", |g| g.policy(|p| Value::number(p.min_nodes))),
+    field("max_nodes", |g| g.policy(|p| p.max_nodes.map_or(Absent, Value::number))),
+    field("job_size", |g| g.policy(job_size)).listed("s", "Size", "JOB_SIZE"),
+    field("job_factor", |g| g.policy(|p| Value::number(p.job_factor))).listed(
+        "I",
+        "PriorityJobFactor",
+        "PRIO_JOB_FACTOR",
+    ),
+    field("tier", |g| g.part(|p| Value::number(p.def.priority_tier))).listed(
+        "p",
+        "PriorityTier,Priority",
+        "PRIO_TIER",
+    ),
+    field("preempt_mode", |g| g.preempt_mode()).listed("M", "PreemptMode", "PREEMPT_MODE"),
+    field("grace_time", |g| g.policy(|p| Value::number(p.grace_s))),
+    field("billing_weights", |g| g.policy(|p| Value::filled(format_weights(&p.billing)))),
     // Nodes.
     field("node", |g| g.def(|def| Value::text(&def.name)))
         .listed("n", "NodeHost", "HOSTNAMES")
@@ -181,20 +206,30 @@ pub static SITE_FIELDS: &[Field<Site>] = &[
         Value::text(if g.settings().memory_is_consumable { "CR_CPU_MEMORY" } else { "CR_CPU" })
     }),
     field("node_timeout", |g| Value::number(g.settings().node_timeout_s)),
+    field("enforcement", |g| g.enforcement()),
+    field("preempt_type", |g| g.preempt_type()),
+    field("priority_type", |g| g.weight(|_| Value::text("priority/multifactor"))),
+    field("priority_period", |g| Value::Limit(g.site_policy().period_s)),
+    field("half_life", |g| Value::Limit(g.site_policy().half_life_s)),
+    field("usage_reset", |g| Value::text(word_for(g.site_policy().usage_reset(), USAGE_RESETS))),
+    field("priority_flags", |g| Value::text(if g.site_policy().bill_largest { "MAX_TRES" } else { "" })),
+    field("favor_small", |g| g.weight(|w| Value::text(if w.favor_small { "Yes" } else { "No" }))),
+    field("max_age", |g| g.weight(|w| Value::Limit(w.max_age_s))),
+    field("weight_age", |g| g.weight(|w| Value::number(w.age))),
+    field("weight_association", |g| g.weight(|w| Value::number(w.association))),
+    field("weight_fair_share", |g| g.weight(|w| Value::number(w.fair_share))),
+    field("weight_job_size", |g| g.weight(|w| Value::number(w.job_size))),
+    field("weight_partition", |g| g.weight(|w| Value::number(w.partition))),
+    field("weight_qos", |g| g.weight(|w| Value::number(w.qos))),
+    field("weight_tres", |g| g.weight(|w| Value::filled(format_weights(&w.tres)))),
     // Features that nothing here uses.
     unused("S", "AllocNodes", "ALLOCNODES", "all"),
     unused("V", "Cluster", "CLUSTER", "N/A"),
     unused("", "Comment", "COMMENT", "(null)"),
     unused("d", "Disk", "TMP_DISK", "0"),
     unused("", "Extra", "EXTRA", "(null)"),
-    unused("g", "Groups", "GROUPS", "all"),
     unused("B", "MaxCPUsPerNode", "MAX_CPUS_PER_NODE", "UNLIMITED"),
     unused("h", "OverSubscribe", "OVERSUBSCRIBE", "NO"),
-    unused("M", "PreemptMode", "PREEMPT_MODE", "OFF"),
-    unused("I", "PriorityJobFactor", "PRIO_JOB_FACTOR", "1"),
-    unused("p", "PriorityTier,Priority", "PRIO_TIER", "1"),
-    unused("r", "Root", "ROOT", "no"),
-    unused("s", "Size", "JOB_SIZE", "1-infinite"),
 ];
 
 pub static SINFO_UNKNOWN: &[Unknown] =

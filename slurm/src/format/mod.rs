@@ -11,6 +11,6 @@ mod style;
 
 pub use clock::Clock;
 pub use layout::{Column, Layout};
-pub use parse::{Dialect, FormatError, SINFO, SQUEUE, sacct_layout, sacct_names};
+pub use parse::{Dialect, FormatError, SINFO, SPRIO, SQUEUE, named_layout, sacct_layout, sacct_names};
 pub use record::Record;
 pub use style::{Command, Style, Units};

@@ -4,9 +4,10 @@ use berth_proto::SortKey;
 
 use super::{Column, Layout};
 use crate::fields::{
-    Field, JOB_FIELDS, Jobs, Listed, SACCT_UNKNOWN, SINFO_UNKNOWN, SITE_FIELDS, SQUEUE_UNKNOWN, Site, Table,
-    Unknown,
+    Field, JOB_FIELDS, Jobs, Listed, PRIORITY_FIELDS, Priorities, SACCT_UNKNOWN, SINFO_UNKNOWN, SITE_FIELDS,
+    SQUEUE_UNKNOWN, Site, Table, Unknown,
 };
+use crate::policy::find_named;
 use crate::text::{quoted, suggest};
 use crate::values::split_list;
 
@@ -41,6 +42,7 @@ pub struct Dialect<T: Table> {
 
 pub static SQUEUE: Dialect<Jobs> = Dialect { noun: "job", fields: JOB_FIELDS, unknown: SQUEUE_UNKNOWN };
 pub static SINFO: Dialect<Site> = Dialect { noun: "node", fields: SITE_FIELDS, unknown: SINFO_UNKNOWN };
+pub static SPRIO: Dialect<Priorities> = Dialect { noun: "job", fields: PRIORITY_FIELDS, unknown: &[] };
 
 impl<T: Table> Dialect<T> {
     /// Reads the value of `-o`: text, and fields written `%[.][width]letter`.
@@ -168,9 +170,31 @@ pub fn sacct_names() -> Vec<&'static str> {
 /// Reads `sacct`'s list of `name[%[-]width]`. A name that is cut short means the first that begins so.
 pub fn sacct_layout(format: &str) -> Result<Layout, FormatError> {
     let known = sacct_columns();
+    sized_layout(format, |name| sacct_column(&known, name).cloned())
+}
+
+/// The same for `sacctmgr` and `sshare`.
+pub fn named_layout<T: Table>(fields: &'static [Field<T>], format: &str) -> Result<Layout, FormatError> {
+    let known = fields.iter().filter_map(|field| {
+        let (listed, accounted) = (field.listed.as_ref()?, field.accounted?);
+        Some((listed.names, (field.name, listed, accounted.width)))
+    });
+    sized_layout(format, |name| {
+        let (field, listed, width) = find_named(name, known.clone()).ok_or_else(|| FormatError::Field {
+            word: name.to_owned(),
+            suggestion: suggest(name, known.clone().flat_map(|(names, _)| split_list(names))),
+        })?;
+        Ok(Column { absent: "", ..column((field, listed), width > 0, width.unsigned_abs().into(), " ") })
+    })
+}
+
+fn sized_layout(
+    format: &str,
+    find: impl Fn(&str) -> Result<Column, FormatError>,
+) -> Result<Layout, FormatError> {
     let columns = split_list(format).map(|item| {
         let (name, size) = item.split_once('%').map_or((item, None), |(name, size)| (name, Some(size)));
-        let mut column = sacct_column(&known, name)?.clone();
+        let mut column = find(name)?;
         if let Some(size) = size {
             column.right = !size.starts_with('-');
             column.width = Some(width(size.strip_prefix('-').unwrap_or(size))?)

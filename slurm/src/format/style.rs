@@ -17,6 +17,7 @@ pub enum Command {
     Sinfo,
     Sacct,
     Scontrol,
+    Sprio,
 }
 
 impl Command {
@@ -26,6 +27,7 @@ impl Command {
             Self::Sinfo => "sinfo",
             Self::Sacct => "sacct",
             Self::Scontrol => "scontrol",
+            Self::Sprio => "sprio",
         }
     }
 }

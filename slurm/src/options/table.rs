@@ -151,7 +151,9 @@ static JOB: &[JobOption] = &[
     refused("priority", "N", "use --nice"),
     refused("profile", "TYPES", "berth does not profile jobs").variables(&["PROFILE"]).except(&["none"]),
     refused("propagate", "[=LIMITS]", "a job has its node's resource limits").except(&["none"]),
-    refused("qos", "NAME", "berth has no QOS").short('q').variables(&["QOS"]),
+    sets("qos", "NAME", "the quality of service", |o, given| put(&mut o.spec.qos, given.text().into()))
+        .short('q')
+        .variables(&["QOS"]),
     refused("reboot", "", POWER),
     refused("reservation", "NAMES", "berth has no named reservations").variables(&["RESERVATION"]),
     refused("signal", "SIG[@S]", "berth sends no signal before the time limit").variables(&["SIGNAL"]),

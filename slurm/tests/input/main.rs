@@ -4,6 +4,7 @@ mod config;
 mod formats;
 mod hostlist;
 mod options;
+mod policy;
 mod script;
 mod slurm_conf;
 mod values;

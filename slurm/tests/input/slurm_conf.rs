@@ -53,9 +53,12 @@ fn defaults_includes_sets_and_continued_lines_change_nothing() {
 #[test]
 fn nothing_that_restricts_is_dropped() {
     for (line, cause) in [
-        ("AccountingStorageEnforce=limits", "AccountingStorageEnforce='limits' is not supported"),
-        ("PartitionName=p Nodes=g1 AllowGroups=staff", "AllowGroups='staff' is not supported"),
-        ("PartitionName=p Nodes=g1 TRESBillingWeights=\"CPU=2\"", "TRESBillingWeights"),
+        ("AccountingStorageEnforce=limits,wckeys", "'wckeys' is not supported"),
+        ("PartitionName=p Nodes=g1 AllocNodes=head", "AllocNodes='head' is not supported"),
+        ("PartitionName=p Nodes=g1 TRESBillingWeights=\"CPUs=2\"", "TRESBillingWeights"),
+        ("PartitionName=p Nodes=g1 AllowGroups=no-such-group", "'no-such-group' is not a group"),
+        ("PriorityFlags=NO_FAIR_TREE", "PriorityFlags"),
+        ("PreemptMode=SUSPEND,GANG", "PreemptMode"),
         ("SchedulerParameters=bf_continue,max_array_tasks=9", "SchedulerParameters"),
         ("SelectType=select/linear", "SelectType"),
         ("SelectTypeParameters=CR_Socket", "CR_Socket"),

@@ -83,8 +83,9 @@ fn for_each(jobs: &[pb::JobRef], mut act: impl FnMut(&pb::JobRef) -> Result<(), 
 }
 
 impl Step<'_> {
-    pub(super) fn change(&mut self, actor: &Actor, change: &pb::Change) -> Result<Vec<Refusal>, Refusal> {
-        Ok(match change.kind.as_ref().ok_or_else(unknown_action)? {
+    pub(super) fn change(&mut self, actor: &Actor, change: &pb::Change) -> Result<pb::Reply, Refusal> {
+        let mut managed = None;
+        let refusals = match change.kind.as_ref().ok_or_else(unknown_action)? {
             Kind::Cancel(filter) => self.cancel_jobs(actor, filter)?,
             Kind::Hold(hold) => {
                 let kind = if actor.is_operator && !hold.as_user { Hold::Admin } else { Hold::User };
@@ -98,7 +99,13 @@ impl Step<'_> {
             Kind::Reserve(request) => self.reserve(actor, request).map(|()| Vec::new())?,
             Kind::DeleteReservation(name) => self.delete_reservation(actor, name).map(|()| Vec::new())?,
             Kind::UpdateNodes(update) => self.update_nodes(actor, update).map(|()| Vec::new())?,
-        })
+            Kind::UpdatePartition(update) => self.update_partition(actor, update).map(|()| Vec::new())?,
+            Kind::Manage(manage) => {
+                managed = Some(Box::new(self.state.manage(actor, manage)?));
+                Vec::new()
+            }
+        };
+        Ok(pb::Reply { job: 0, refusals, managed })
     }
 
     fn take(&mut self, (job, tasks): &Target) -> Job {

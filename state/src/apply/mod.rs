@@ -112,11 +112,9 @@ impl Step<'_> {
         }
         let outcome = self.state.actor(caller).and_then(|actor| match &command.action {
             Some(Action::Enqueue(enqueue)) => {
-                self.enqueue(&actor, enqueue).map(|id| pb::Reply { job: id.0, refusals: Vec::new() })
+                self.enqueue(&actor, enqueue).map(|id| pb::Reply { job: id.0, ..Default::default() })
             }
-            Some(Action::Change(change)) => {
-                self.change(&actor, change).map(|refusals| pb::Reply { job: 0, refusals })
-            }
+            Some(Action::Change(change)) => self.change(&actor, change),
             _ => Err(unknown_action()),
         });
         let reply = outcome.unwrap_or_else(Into::into);

@@ -83,6 +83,12 @@ impl Ledger {
         self.change(holder, |meter| meter.base.add(usage, times));
     }
 
+    /// Forgets the jobs, and keeps what they have used up to `now`.
+    pub fn keep_only_usage(&mut self, now: Time) {
+        let old = std::mem::take(self);
+        old.meters().for_each(|(holder, meter)| self.add_usage(holder, &meter.usage(now), 1));
+    }
+
     /// Replaces each holder's usage as of `now`.
     pub fn map_usage(&mut self, now: Time, change: impl Fn(Holder, Amounts) -> Amounts) {
         let changed = self.meters().filter_map(|(holder, meter)| {

@@ -8,6 +8,7 @@ use super::amounts::{MILLION, Resource};
 use super::claim::Claim;
 use super::rule::Rule;
 use super::{Block, Claimant, Policy, ROOT_ACCOUNT};
+use crate::job::least_time_s;
 use crate::{Job, Partition, PartitionId, Reason, Site, Tres};
 
 /// A unit for a minute, as the ledger counts usage.
@@ -140,8 +141,8 @@ impl Claim<'_> {
             Some(nodes("MaxNodes", most))
         } else if tres.nodes < def.min_nodes.into() && !self.has(QosFlag::PartitionMinNodes) {
             Some(nodes("MinNodes", def.min_nodes))
-        } else if spec.time_limit_s > max_time_s && !self.has(QosFlag::PartitionTimeLimit) {
-            let wanted = minutes(spec.time_limit_s);
+        } else if least_time_s(spec) > max_time_s && !self.has(QosFlag::PartitionTimeLimit) {
+            let wanted = minutes(least_time_s(spec));
             Some(Block::by_partition(Reason::PartitionTimeLimit, name, "MaxTime", wanted, max_time_s / 60))
         } else {
             None

@@ -12,11 +12,13 @@ mod decay;
 mod fair_tree;
 mod ledger;
 mod limits;
+mod manage;
 mod preempt;
 mod priority;
 mod record;
 mod rule;
 mod rules;
+mod view;
 
 use std::sync::Arc;
 
@@ -24,11 +26,13 @@ use berth_proto as pb;
 
 pub use block::Block;
 pub use claim::Claimant;
+pub use manage::{Wanted, selects};
 pub use preempt::Preemption;
 pub use priority::{FACTOR_ONE, Factors};
 pub use rules::{DEFAULT_QOS, ROOT_ACCOUNT};
+pub use view::{AssociationView, ShareView};
 
-use crate::{Job, PartitionId, Phase, Site, State, Time, Tres};
+use crate::{Job, Partition, PartitionId, Phase, Shape, Site, State, Time, Tres};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Policy {
@@ -87,6 +91,12 @@ impl State {
     pub(crate) fn found_policy(&mut self) {
         self.policy.rules = Arc::new(rules::Rules::new(rules::founding_registry(), &self.site));
         self.policy.recalculate(&self.site);
+    }
+
+    /// The least that a pending job would hold in a partition.
+    pub fn least_tres(&self, job: &Job, partition: &Partition) -> Option<Tres> {
+        let shape = Shape::all(&self.site, partition, &job.spec, job.owner.uid).ok()?.into_iter().next()?;
+        Some(self.queues.fit(&self.site, shape).least_tres.clone())
     }
 
     /// What the policy has against starting a pending job now, with these resources.

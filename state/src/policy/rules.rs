@@ -132,20 +132,15 @@ fn compile(limits: &[pb::Limit], source: Source, whose: impl Fn() -> String) -> 
 }
 
 fn total(site: &Site, nodes: impl Iterator<Item = NodeId>) -> Tres {
-    let (mut total, mut named) = (Tres::default(), BTreeMap::<String, u64>::new());
+    let mut total = Tres::default();
     for node in nodes.filter_map(|id| site.node(id)) {
         total.nodes += 1;
         total.cpus += u64::from(node.cpus);
         total.memory_mb = total.memory_mb.saturating_add(node.memory_mb);
-        for gres in &node.gres {
-            let typed = (!gres.r#type.is_empty()).then(|| format!("gres/{}:{}", gres.name, gres.r#type));
-            for name in typed.into_iter().chain([format!("gres/{}", gres.name)]) {
-                let sum = named.entry(name).or_default();
-                *sum = sum.saturating_add(gres.count);
-            }
-        }
+        node.gres.iter().for_each(|gres| total.add_gres(&gres.name, &gres.r#type, gres.count));
     }
-    Tres { named: named.into_iter().collect(), ..total }
+    site.licenses().for_each(|(_, license)| total.add_license(&license.name, license.count.into()));
+    total
 }
 
 impl Rules {

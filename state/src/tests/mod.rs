@@ -1,3 +1,5 @@
 mod dependencies;
 mod jobs;
+mod policy;
 mod random;
+mod random_policy;

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use berth_proto::{self as pb, DependencyKind, JobState, change::Kind, node_event};
 use fastrand::Rng;
 
+use super::random_policy::{any_policy_change, with_policy};
 use crate::fixture::{ALICE, Ask, BOB, Bench, ROOT, ask, job_ref, site};
 use crate::{Event, JobId, Matcher, Phase, Restore, State};
 
@@ -23,6 +24,7 @@ fn any_ask(rng: &mut Rng, state: &State) -> Ask {
     let mut job = ask().cpus(rng.u32(1..3)).nodes(rng.u32(1..3)).spec(|spec| {
         spec.name = format!("name{}", rng.u8(0..3));
         spec.account = ["", "a"][rng.usize(0..2)].into();
+        spec.qos = ["", "q"][rng.usize(0..2)].into();
         spec.begin_ms = state.time().plus_s(100 * u32::from(rng.u8(..6) == 0)).0;
         spec.kill_on_invalid_dependency = rng.bool();
     });
@@ -60,7 +62,7 @@ fn any_change(rng: &mut Rng, state: &State) -> Kind {
 fn step(rng: &mut Rng, bench: &mut Bench) {
     let uid = [ROOT, ALICE, BOB][rng.usize(0..3)];
     let pick = |rng: &mut Rng, ids: Vec<JobId>| rng.choice(ids);
-    match rng.u8(0..20) {
+    match rng.u8(0..22) {
         0..3 => drop(bench.try_submit(uid, any_ask(rng, &bench.state))),
         3..7 => drop(bench.change(uid, any_change(rng, &bench.state))),
         7..13 => {
@@ -73,6 +75,7 @@ fn step(rng: &mut Rng, bench: &mut Bench) {
                 bench.state.jobs().filter(|job| job.phase() == Phase::Active).map(|job| job.id).collect();
             pick(rng, active).into_iter().for_each(|id| bench.finish(id, rng.u32(0..2)));
         }
+        20.. => drop(bench.change(if rng.bool() { ROOT } else { uid }, any_policy_change(rng))),
         18 => bench.pass_s(rng.u32(0..200)),
         _ if rng.u8(..4) == 0 => bench.node_event(rng.u32(0..3), node_event::Kind::TimedOut(true)),
         _ => bench.node_event(rng.u32(0..3), node_event::Kind::Present(rng.u8(0..2).to_string())),
@@ -116,7 +119,8 @@ fn check(rng: &mut Rng, state: &State) {
 #[test]
 fn derived_state_stays_true_and_each_attempt_starts_and_ends_once() {
     for seed in 0..40 {
-        let (mut rng, mut bench) = (Rng::with_seed(seed), Bench::new(site(3, 4)));
+        let mut rng = Rng::with_seed(seed);
+        let mut bench = Bench::new(with_policy(&mut rng, site(3, 4)));
         for round in 0..400 {
             step(&mut rng, &mut bench);
             if round % 10 == 0 {

@@ -38,8 +38,10 @@ pub fn update(args: &[String]) -> Result<ExitCode, Error> {
         send(Kind::UpdateJobs(job_update(&settings)?))
     } else if names(["NodeName", "Node"]) {
         send(Kind::UpdateNodes(node_update(&settings)?))
+    } else if names(["PartitionName", "Partition"]) {
+        send(Kind::UpdatePartition(Box::new(super::partition::update(&settings)?)))
     } else {
-        Err(Error::bare("No valid entity in update command (name jobs with JobId=, or nodes with NodeName=)"))
+        Err(Error::bare("No valid entity in update command (give JobId=, NodeName= or PartitionName=)"))
     }
 }
 
@@ -78,7 +80,7 @@ fn job_list(list: &str) -> Result<Vec<pb::JobRef>, Error> {
     })
 }
 
-type Setting<'a> = (&'a str, Option<&'a str>);
+pub(super) type Setting<'a> = (&'a str, Option<&'a str>);
 
 /// `Key=value` words. The entity may also be two words, as in `update job 17`.
 fn settings(args: &[String]) -> Vec<Setting<'_>> {
@@ -95,15 +97,16 @@ fn settings(args: &[String]) -> Vec<Setting<'_>> {
 }
 
 /// The key's full name and its value. Only `Nice` may have none.
-fn known<'a, const N: usize>(
+pub(super) fn known<'a>(
     (key, value): Setting<'a>,
-    keys: [&'static str; N],
+    keys: &[&'static str],
 ) -> Result<(&'static str, &'a str), Error> {
-    let exact = keys.into_iter().find(|known| known.eq_ignore_ascii_case(key));
+    let keys = || keys.iter().copied();
+    let exact = keys().find(|known| known.eq_ignore_ascii_case(key));
     // Slurm has many more keys, which a shorter abbreviation could stand for.
     match (
         exact.or_else(|| {
-            unabbreviate(key, keys).filter(|_| key.len() > 3 && !key.eq_ignore_ascii_case("Time"))
+            unabbreviate(key, keys()).filter(|_| key.len() > 3 && !key.eq_ignore_ascii_case("Time"))
         }),
         value,
     ) {
@@ -116,12 +119,12 @@ fn known<'a, const N: usize>(
         (None, _) => Err(Error::bare(format!(
             "Update of this parameter is not supported: {key}={}{}",
             value.unwrap_or_default(),
-            suggest(key, keys)
+            suggest(key, keys())
         ))),
     }
 }
 
-const JOB_KEYS: [&str; 13] = [
+const JOB_KEYS: [&str; 14] = [
     "JobId",
     "Job",
     "Account",
@@ -132,6 +135,7 @@ const JOB_KEYS: [&str; 13] = [
     "Name",
     "Nice",
     "Partition",
+    "QOS",
     "Requeue",
     "StartTime",
     "TimeLimit",
@@ -140,7 +144,7 @@ const JOB_KEYS: [&str; 13] = [
 fn job_update(settings: &[Setting]) -> Result<pb::UpdateJobs, Error> {
     let (mut jobs, mut update) = (Vec::new(), pb::UpdateJobs::default());
     for &setting in settings {
-        match known(setting, JOB_KEYS)? {
+        match known(setting, &JOB_KEYS)? {
             ("JobId" | "Job", list) => jobs.extend(job_list(list)?),
             (key, value) => set_job_field(&mut update, key, value)
                 .map_err(|error| Error::new(format!("Invalid {key} value ({error})")))?,
@@ -159,6 +163,7 @@ fn set_job_field(update: &mut pb::UpdateJobs, key: &str, value: &str) -> Result<
         "Comment" => update.comment = Some(value.into()),
         "EligibleTime" | "StartTime" => update.begin_ms = Some(parse_begin(value)?),
         "Nice" => update.nice = Some(parse_nice(Some(value).filter(|value| !value.is_empty()))?),
+        "QOS" => update.qos = Some(value.into()),
         "Requeue" => update.requeue = Some(parse_bool(value)?),
         "TimeLimit" if value.starts_with(['+', '-']) => {
             return Err(ValueError::new(value, "supported", "give the new limit, not the difference"));
@@ -176,7 +181,7 @@ fn set_job_field(update: &mut pb::UpdateJobs, key: &str, value: &str) -> Result<
 fn node_update(settings: &[Setting]) -> Result<pb::UpdateNodes, Error> {
     let (mut update, mut action) = (pb::UpdateNodes::default(), None);
     for &setting in settings {
-        match known(setting, ["NodeName", "Node", "Reason", "State"])? {
+        match known(setting, &["NodeName", "Node", "Reason", "State"])? {
             ("Reason", reason) => update.reason = reason.trim_matches('"').into(),
             ("State", state) => action = Some(node_action(state)?),
             (_, list) => update.nodes.extend(hostlist::expand(list)?),

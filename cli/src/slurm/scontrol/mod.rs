@@ -1,6 +1,7 @@
 //! `scontrol`: its options and keywords, `ping`, and the host list commands.
 
 mod change;
+mod partition;
 mod show;
 
 use std::env;
@@ -25,8 +26,13 @@ Usage: scontrol [OPTION...] COMMAND
   requeue JOBS                  stop jobs and run them again
   update JobId=JOBS KEY=VALUE...
                                 Account, ArrayTaskThrottle, Comment, JobName, Nice,
-                                Partition, Requeue, StartTime, TimeLimit
+                                Partition, QOS, Requeue, StartTime, TimeLimit
   update NodeName=NODES State=DRAIN|DOWN|RESUME|UNDRAIN [Reason=TEXT]
+  update PartitionName=NAME KEY=VALUE...
+                                State, Default, DefaultTime, MaxTime, MinNodes, MaxNodes,
+                                PriorityTier, PriorityJobFactor, AllowAccounts, DenyAccounts,
+                                AllowQos, DenyQos, AllowGroups, RootOnly, QOS,
+                                TRESBillingWeights, PreemptMode, GraceTime
   show job|node|partition [NAME]
   show config
   show hostnames [LIST]         one name a line; by default the nodes of this job

@@ -65,20 +65,21 @@ NodeName={node} CoresPerSocket={cores_per_socket}\x20
 
 const PARTITION: &str = "\
 PartitionName={partition}
-   AllowGroups=ALL AllowAccounts=ALL AllowQos=ALL
-   AllocNodes=ALL Default={is_default} QoS=N/A
-   DefaultTime={default_time|NONE} DisableRootJobs=NO ExclusiveUser=NO GraceTime=0 Hidden=NO
-   MaxNodes=UNLIMITED MaxTime={max_time} MinNodes=0 LLN=NO MaxCPUsPerNode=UNLIMITED
+   AllowGroups={groups|ALL} {account_access} {qos_access}
+   AllocNodes=ALL Default={is_default} QoS={partition_qos|N/A}
+   DefaultTime={default_time|NONE} DisableRootJobs=NO ExclusiveUser=NO GraceTime={grace_time} Hidden=NO
+   MaxNodes={max_nodes|UNLIMITED} MaxTime={max_time} MinNodes={min_nodes} LLN=NO MaxCPUsPerNode=UNLIMITED
    Nodes={node_list|(null)}
-   PriorityJobFactor=1 PriorityTier=1 RootOnly=NO ReqResv=NO OverSubscribe=NO
-   OverTimeLimit=NONE PreemptMode=OFF
+   PriorityJobFactor={job_factor} PriorityTier={tier} RootOnly={root_only} ReqResv=NO OverSubscribe=NO
+   OverTimeLimit=NONE PreemptMode={preempt_mode}
    State={partition_state} TotalCPUs={total_cpus} TotalNodes={node_count} SelectTypeParameters=NONE
    JobDefaults=(null)
    {DefMemPerCPU=?partition_memory_per_cpu}{DefMemPerNode=?partition_memory_per_node} MaxMemPerNode=UNLIMITED
-   TRES={tres}";
+   TRES={tres}{
+   TRESBillingWeights=?billing_weights}";
 
 const CONFIG: &str = "\
-AccountingStorageEnforce = none
+AccountingStorageEnforce = {enforcement|none}
 ClusterName             = {cluster}
 {DefMemPerCPU            = ?default_memory_per_cpu}{DefMemPerNode           = ?default_memory_per_node}
 EnforcePartLimits       = {enforce_partition_limits}
@@ -88,7 +89,22 @@ MaxArraySize            = {max_array_size}
 MaxJobCount             = {max_jobs}
 MinJobAge               = {min_job_age} sec
 NEXT_JOB_ID             = {next_job_id}
-PreemptMode             = OFF
+PreemptMode             = {preempt_mode}
+PreemptType             = {preempt_type}
+PriorityDecayHalfLife   = {half_life}
+PriorityCalcPeriod      = {priority_period}
+PriorityFavorSmall      = {favor_small|No}
+PriorityFlags           = {priority_flags}
+PriorityMaxAge          = {max_age|00:00:00}
+PriorityUsageResetPeriod = {usage_reset}
+PriorityType            = {priority_type|priority/basic}
+PriorityWeightAge       = {weight_age|0}
+PriorityWeightAssoc     = {weight_association|0}
+PriorityWeightFairShare = {weight_fair_share|0}
+PriorityWeightJobSize   = {weight_job_size|0}
+PriorityWeightPartition = {weight_partition|0}
+PriorityWeightQOS       = {weight_qos|0}
+PriorityWeightTRES      = {weight_tres|(null)}
 PrivateData             = none
 ReturnToService         = {return_to_service}
 SelectType              = select/cons_tres

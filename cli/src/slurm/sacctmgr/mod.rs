@@ -1,0 +1,141 @@
+//! `sacctmgr`: accounts, users, associations, coordinators and QOS.
+
+mod change;
+mod show;
+mod words;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use berth_proto::{Entity, Verb};
+use berth_slurm::getopt::{Item, Opt, Parser};
+use berth_slurm::policy::find_named;
+use berth_slurm::text::quoted;
+
+use super::listing::NO_TRACE;
+use super::{Error, finish, print, print_version};
+
+const COMMAND: &str = "sacctmgr";
+
+const HELP: &str = "\
+Usage: sacctmgr [OPTION...] COMMAND
+
+  add account NAMES [Parent=NAME] [Description=TEXT] [Organization=TEXT] [SETTING...]
+  add user NAMES Account=NAMES [Partition=NAMES] [DefaultAccount=NAME] [AdminLevel=LEVEL] [SETTING...]
+  add qos NAMES [SETTING...]
+  add coordinator Account=NAMES Names=USERS
+  modify account|user|qos|cluster [where] CONDITION... set SETTING...
+  delete account|user|qos|coordinator [where] CONDITION...
+  show account|user|association|qos|coordinator|cluster [where] [CONDITION...]
+       [format=FIELD[%WIDTH],...] [withassoc] [withcoord] [withsubaccounts] [tree]
+
+Conditions   NAMES, Name=, Account=, User=, Partition=, QOS=, Cluster=
+Settings     Priority, RawUsage=0, GrpJobs, GrpSubmitJobs, GrpTRES, GrpTRESMins, GrpTRESRunMins,
+             GrpWall, MaxTRES, MaxTRESMins, MaxTRESPerNode, MaxWall; -1 removes a limit
+  not a QOS  Fairshare, DefaultQOS, QOS (also += and -=), MaxJobs, MaxSubmitJobs
+  a QOS      Flags, Preempt, PreemptMode, GraceTime, UsageFactor, MinTRES, and MaxJobs,
+             MaxSubmitJobs and MaxTRES, each followed by PerUser or PerAccount
+
+  -i, --immediate          commit without asking
+  -n, --noheader           print no header
+  -p, --parsable           separate fields by |, and end each line with one
+  -P, --parsable2          the same, without the last |
+  -s, --associations       as withassoc
+  -Q, --quiet              do not say what has changed
+  -r, --readonly           refuse changes
+  -h, --help               print this help
+  -V, --version            print the version";
+
+#[derive(Clone, Copy)]
+enum Flag {
+    Immediate,
+    NoHeader,
+    Parsable { ends_line: bool },
+    Associations,
+    Quiet,
+    ReadOnly,
+    Help,
+    Version,
+    Verbose,
+}
+
+static OPTIONS: &[Opt<Flag>] = &[
+    Opt::flag("immediate", Flag::Immediate).short('i'),
+    Opt::flag("noheader", Flag::NoHeader).short('n'),
+    Opt::flag("parsable", Flag::Parsable { ends_line: true }).short('p'),
+    Opt::flag("parsable2", Flag::Parsable { ends_line: false }).short('P'),
+    Opt::flag("associations", Flag::Associations).short('s'),
+    Opt::flag("quiet", Flag::Quiet).short('Q'),
+    Opt::flag("readonly", Flag::ReadOnly).short('r'),
+    Opt::flag("help", Flag::Help).short('h').also(&["usage"]),
+    Opt::flag("version", Flag::Version).short('V'),
+    Opt::flag("verbose", Flag::Verbose).short('v'),
+];
+
+/// `None` only lists.
+const VERBS: [(&str, Option<Verb>); 4] = [
+    ("add,create", Some(Verb::Add)),
+    ("modify,update", Some(Verb::Modify)),
+    ("delete,remove", Some(Verb::Delete)),
+    ("show,list", None),
+];
+
+const ENTITIES: [(&str, Entity); 6] = [
+    ("accounts,acct", Entity::Account),
+    ("associations", Entity::Association),
+    ("users", Entity::User),
+    ("qos", Entity::Qos),
+    ("clusters", Entity::Cluster),
+    ("coordinators", Entity::Coordinator),
+];
+
+#[derive(Default)]
+struct Options {
+    immediate: bool,
+    no_header: bool,
+    parsable: Option<bool>,
+    with_associations: bool,
+    quiet: bool,
+    read_only: bool,
+}
+
+pub fn main(args: Vec<OsString>) -> ExitCode {
+    finish(COMMAND, run(args))
+}
+
+fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
+    let (mut options, mut words) = (Options::default(), Vec::new());
+    for item in Parser::new(OPTIONS, args) {
+        match item? {
+            Item::Operand(word) => words.push(word.to_string_lossy().into_owned()),
+            Item::Option(given) => match given.opt.id {
+                Flag::Immediate => options.immediate = true,
+                Flag::NoHeader => options.no_header = true,
+                Flag::Parsable { ends_line } => options.parsable = Some(ends_line),
+                Flag::Associations => options.with_associations = true,
+                Flag::Quiet => options.quiet = true,
+                Flag::ReadOnly => options.read_only = true,
+                Flag::Help => return print(HELP),
+                Flag::Version => return print_version(),
+                Flag::Verbose => return Err(Error::unsupported(given.opt.long, NO_TRACE)),
+            },
+        }
+    }
+    let [verb, entity, rest @ ..] = &words[..] else {
+        return match words.first().map(String::as_str) {
+            Some("help") => print(HELP),
+            Some("version") => print_version(),
+            _ => Err(Error::new("give a command and an entity, as in: sacctmgr show account")),
+        };
+    };
+    let unsupported = |word, known| Error::new(format!("{} is not supported: use {known}", quoted(word)));
+    let verb = find_named(verb, VERBS.into_iter())
+        .ok_or_else(|| unsupported(verb, "add, modify, delete or show"))?;
+    let entity = find_named(entity, ENTITIES.into_iter())
+        .ok_or_else(|| unsupported(entity, "account, association, cluster, coordinator, qos or user"))?;
+    match verb {
+        None => show::run(entity, rest, &options),
+        Some(_) if options.read_only => Err(Error::new("Can't run this command in readonly mode.")),
+        Some(verb) => change::run(verb, entity, rest, &options),
+    }
+}

@@ -1,0 +1,217 @@
+//! `sprio`: the factors of pending jobs' priorities.
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use berth_proto::query_request::Table;
+use berth_proto::{JobFilter, PrioritiesTable, SettingsTable};
+use berth_slurm::fields::Value;
+use berth_slurm::format::{Command, Layout, SPRIO};
+use berth_slurm::getopt::{Item, Opt, Parser};
+use berth_slurm::values::{parse_job_refs, split_list};
+
+use super::listing::{Listing, NO_FEDERATION, NO_TRACE, flush, list, unrecognized};
+use super::{Error, finish, from_environment, print, print_version, uid_of};
+
+const HELP: &str = "\
+Usage: sprio [OPTION...]
+
+  -j, --jobs=IDS           these jobs
+  -u, --user=NAMES         jobs of these users
+  -p, --partition=NAMES    jobs in these partitions
+  -l, --long               more columns
+  -n, --norm               factors from 0 to 1, before they are weighted
+  -w, --weights            only the weight of each factor
+  -o, --format=FORMAT      %[.][WIDTH]LETTER for each field
+  -S, --sort=LETTERS       each after + or -
+  -h, --noheader           print no header
+  -M, --clusters=NAME      this cluster's name, or all
+      --help               print this help
+  -V, --version            print the version";
+
+const LEAD: &str = "Couldn't get priority factors from controller: ";
+const NOT_MULTIFACTOR: &str = "You are not running a supported priority plugin (priority/basic). \
+                               Only 'priority/multifactor' is supported.";
+
+/// Each factor's letter, and the setting that holds its weight.
+const FACTORS: [(&str, &str); 7] = [
+    ("A", "weight_age"),
+    ("B", "weight_association"),
+    ("F", "weight_fair_share"),
+    ("J", "weight_job_size"),
+    ("P", "weight_partition"),
+    ("Q", "weight_qos"),
+    ("T", "weight_tres"),
+];
+
+#[derive(Clone, Copy)]
+enum Flag {
+    Jobs,
+    Users,
+    Partitions,
+    Long,
+    Norm,
+    Weights,
+    Format,
+    Sort,
+    NoHeader,
+    Clusters,
+    Help,
+    Version,
+    /// There is no other cluster.
+    Local,
+    Refused(&'static str),
+}
+
+static OPTIONS: &[Opt<Flag>] = &[
+    Opt::optional("jobs", Flag::Jobs).short('j'),
+    Opt::value("user", Flag::Users).short('u').also(&["users"]),
+    Opt::value("partition", Flag::Partitions).short('p'),
+    Opt::flag("long", Flag::Long).short('l'),
+    Opt::flag("norm", Flag::Norm).short('n'),
+    Opt::flag("weights", Flag::Weights).short('w'),
+    Opt::value("format", Flag::Format).short('o'),
+    Opt::value("sort", Flag::Sort).short('S'),
+    Opt::flag("noheader", Flag::NoHeader).short('h'),
+    Opt::value("clusters", Flag::Clusters).short('M').also(&["cluster"]),
+    Opt::flag("help", Flag::Help).also(&["usage"]),
+    Opt::flag("version", Flag::Version).short('V'),
+    Opt::flag("local", Flag::Local),
+    Opt::flag("federation", Flag::Refused(NO_FEDERATION)),
+    Opt::flag("sibling", Flag::Refused(NO_FEDERATION)),
+    Opt::flag("verbose", Flag::Refused(NO_TRACE)).short('v'),
+];
+
+const VARIABLES: &[(&str, &str)] = &[("SPRIO_FORMAT", "format"), ("SLURM_CLUSTERS", "clusters")];
+
+#[derive(Default)]
+struct Request {
+    filter: JobFilter,
+    format: Option<String>,
+    long: bool,
+    norm: bool,
+    only_weights: bool,
+    takes_jobs: bool,
+}
+
+pub fn main(args: Vec<OsString>) -> ExitCode {
+    finish(Command::Sprio.name(), run(args))
+}
+
+fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
+    let (mut listing, mut request, mut sort) =
+        (Listing::new(Command::Sprio, LEAD)?, Request::default(), String::new());
+    for item in from_environment(OPTIONS, VARIABLES).chain(Parser::new(OPTIONS, args)) {
+        let given = match item? {
+            Item::Option(given) => given,
+            Item::Operand(word) if request.takes_jobs => {
+                request.filter.jobs.extend(parse_job_refs(&word.to_string_lossy())?);
+                continue;
+            }
+            Item::Operand(word) => return Err(unrecognized(&word)),
+        };
+        match given.opt.id {
+            Flag::Jobs if given.value.is_none() => request.takes_jobs = true,
+            Flag::Jobs => request.filter.jobs.extend(parse_job_refs(&given.text())?),
+            Flag::Users => {
+                request.filter.uids =
+                    list(&given)?.iter().map(|name| uid_of(name)).collect::<Result<_, _>>()?
+            }
+            Flag::Partitions => request.filter.partitions = list(&given)?,
+            Flag::Long => request.long = true,
+            Flag::Norm => request.norm = true,
+            Flag::Weights => request.only_weights = true,
+            Flag::Format => request.format = Some(given.text().into()),
+            Flag::Sort => sort = given.text().into(),
+            Flag::NoHeader => listing.no_header = true,
+            Flag::Clusters => listing.query.clusters = list(&given)?,
+            Flag::Help => return print(HELP),
+            Flag::Version => return print_version(),
+            Flag::Local => {}
+            Flag::Refused(why) => return Err(Error::unsupported(given.opt.long, why)),
+        }
+    }
+    let order = split_list(&sort).map(|item| SPRIO.order(item)).collect::<Result<_, _>>()?;
+    let weights = weights(&mut listing)?;
+    let layout = SPRIO.letters(&request.format.clone().unwrap_or_else(|| request.usual_format(&weights)))?;
+    if request.only_weights {
+        return print_weights(&listing, &layout, &weights);
+    }
+    let names_jobs = !request.filter.jobs.is_empty() || !request.filter.uids.is_empty();
+    let query = &mut listing.query;
+    (query.columns, query.order) = (layout.fields("i"), order);
+    (query.filter, query.table) = (Some(request.filter), Some(Table::Priorities(PrioritiesTable {})));
+    // The header waits for the first row, since a search that finds nothing has none.
+    let (mut head, mut found) = (String::new(), false);
+    listing.write_head(&mut head, "", &layout);
+    listing.print(
+        |_, _| (),
+        |out, row| {
+            out.push_str(&std::mem::take(&mut head));
+            layout.write_row(out, &listing.style, row);
+            found = true;
+        },
+    )?;
+    if names_jobs && !found {
+        return print("Unable to find jobs matching user/id(s) specified");
+    }
+    flush(&mut head).map(|()| ExitCode::SUCCESS)
+}
+
+/// In the order of `FACTORS`.
+fn weights(listing: &mut Listing) -> Result<Vec<String>, Error> {
+    listing.query.columns = FACTORS.map(|(_, setting)| setting.to_owned()).into();
+    listing.query.table = Some(Table::Settings(SettingsTable {}));
+    let mut weights = vec![String::new(); FACTORS.len()];
+    listing.print(
+        |_, _| (),
+        |_, row| weights.iter_mut().zip(row).for_each(|(text, value)| listing.style.write(text, value, "")),
+    )?;
+    listing.query.clusters.clear();
+    if weights.iter().all(String::is_empty) { Err(Error::bare(NOT_MULTIFACTOR)) } else { Ok(weights) }
+}
+
+impl Request {
+    /// Factors with no weight are left out, except under `--long`.
+    fn usual_format(&self, weights: &[String]) -> String {
+        let mut format = String::from("%.15i %9r");
+        if self.long || !self.filter.uids.is_empty() {
+            format.push_str(" %.8u");
+        }
+        format.push_str(if self.norm { " %10y" } else { " %.10Y %.10S" });
+        for ((letter, _), _) in FACTORS
+            .iter()
+            .zip(weights)
+            .filter(|(_, weight)| self.long || !["", "0"].contains(&weight.as_str()))
+        {
+            let width = if *letter == "T" { 20 } else { 10 };
+            if *letter == "T" && self.long && !self.norm {
+                format.push_str(" %.11N");
+            }
+            format += &if self.norm {
+                format!(" %{width}{}", letter.to_ascii_lowercase())
+            } else {
+                format!(" %.{width}{letter}")
+            };
+        }
+        format
+    }
+}
+
+fn print_weights(listing: &Listing, layout: &Layout, weights: &[String]) -> Result<ExitCode, Error> {
+    let cell = |letter: &str| match FACTORS
+        .iter()
+        .zip(weights)
+        .find(|((own, _), _)| own.eq_ignore_ascii_case(letter))
+    {
+        Some((_, weight)) => weight.as_str(),
+        None if letter == "i" => "Weights",
+        None if letter == "S" => "1",
+        None => "",
+    };
+    let row: Vec<_> = layout.columns.iter().map(|column| Value::Text(cell(column.field).into())).collect();
+    let mut out = String::new();
+    listing.write_head(&mut out, "", layout);
+    layout.write_row(&mut out, &listing.style, &row);
+    flush(&mut out).map(|()| ExitCode::SUCCESS)
+}
