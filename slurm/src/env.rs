@@ -15,17 +15,27 @@ pub const TASK_PID: &str = "SLURM_TASK_PID";
 /// set them by hand to run one task again.
 const NOT_INHERITED: &[&str] = &[
     TASK_PID,
+    "SLURM_CPUS_PER_GPU",
     "SLURM_CPUS_PER_TASK",
+    "SLURM_GPUS",
+    "SLURM_GPUS_PER_NODE",
+    "SLURM_GPUS_PER_TASK",
+    "SLURM_HINT",
     "SLURM_JOB_ACCOUNT",
     "SLURM_JOB_DEPENDENCY",
+    "SLURM_JOB_LICENSES",
+    "SLURM_JOB_RESERVATION",
     "SLURM_MEM_PER_CPU",
+    "SLURM_MEM_PER_GPU",
     "SLURM_MEM_PER_NODE",
     "SLURM_NPROCS",
     "SLURM_NTASKS",
+    "SLURM_NTASKS_PER_GPU",
     "SLURM_NTASKS_PER_NODE",
     "SLURM_RESTART_COUNT",
     "SLURM_STEPID",
     "SLURM_STEP_ID",
+    "SLURM_THREADS_PER_CORE",
 ];
 
 /// `NAME=value` entries, each followed by a NUL.
@@ -81,6 +91,12 @@ impl Environment {
         self.set_bytes(name, value.to_string().as_bytes());
     }
 
+    fn set_filled(&mut self, name: &str, value: &str) {
+        if !value.is_empty() {
+            self.set(name, value);
+        }
+    }
+
     fn describe_job(&mut self, job: &pb::Job) {
         self.set("SLURM_JOB_ID", job.id);
         self.set("SLURM_JOBID", job.id);
@@ -103,6 +119,7 @@ impl Environment {
         if !spec.account.is_empty() {
             self.set("SLURM_JOB_ACCOUNT", &spec.account);
         }
+        self.set_filled("SLURM_JOB_RESERVATION", &spec.reservation);
         if let Some(process) = &spec.process {
             self.set_bytes("SLURM_SUBMIT_DIR", &process.submit_dir);
             self.set("SLURM_SUBMIT_HOST", &process.submit_host);
@@ -130,16 +147,26 @@ impl Environment {
 
     /// Scripts test whether these are set, so each appears only if it was asked for.
     fn describe_request(&mut self, job: &pb::Job, asked: &pb::Resources) {
-        if asked.tasks > 0 || asked.tasks_per_node > 0 {
+        let is_per_task = |gres: &pb::GresRequest| gres.per() == pb::Per::Task;
+        if asked.tasks > 0 || asked.tasks_per_node > 0 || asked.gres.iter().any(is_per_task) {
             let tasks: u64 = job.shares.iter().map(|share| u64::from(share.tasks)).sum();
             self.set("SLURM_NTASKS", tasks);
             self.set("SLURM_NPROCS", tasks);
         }
-        if asked.tasks_per_node > 0 {
-            self.set("SLURM_NTASKS_PER_NODE", asked.tasks_per_node);
-        }
-        if asked.cpus_per_task > 0 {
-            self.set("SLURM_CPUS_PER_TASK", asked.cpus_per_task);
+        let counts = [
+            ("SLURM_NTASKS_PER_NODE", asked.tasks_per_node),
+            ("SLURM_NTASKS_PER_GPU", asked.tasks_per_gpu),
+            ("SLURM_CPUS_PER_TASK", asked.cpus_per_task),
+            ("SLURM_CPUS_PER_GPU", asked.cpus_per_gpu),
+            ("SLURM_THREADS_PER_CORE", asked.threads_per_core),
+        ];
+        counts.into_iter().filter(|&(_, count)| count > 0).for_each(|(name, count)| self.set(name, count));
+        self.set_filled("SLURM_HINT", &asked.hint);
+        self.set_filled("SLURM_JOB_LICENSES", &crate::values::format_licenses(&asked.licenses));
+        self.set_filled("SLURM_GPUS", &gpus(asked, pb::Per::Job));
+        self.set_filled("SLURM_GPUS_PER_TASK", &gpus(asked, pb::Per::Task));
+        if asked.has_gpus_per_node {
+            self.set("SLURM_GPUS_PER_NODE", gpus(asked, pb::Per::Node));
         }
         match asked.memory.and_then(|memory| memory.kind) {
             Some(pb::memory::Kind::PerNodeMb(0)) | None => {}
@@ -168,6 +195,14 @@ pub fn needs_login(submitted: &[u8]) -> bool {
     let exports_all =
         |list: &[u8]| list.split(|&byte| byte == b',').any(|word| word.eq_ignore_ascii_case(b"ALL"));
     value_of(submitted, "PATH").is_none() || !value_of(submitted, "SLURM_EXPORT_ENV").is_none_or(exports_all)
+}
+
+/// The GPUs that a job asks for in one way, as its option spells them.
+fn gpus(asked: &pb::Resources, per: pb::Per) -> String {
+    let wanted = asked.gres.iter().filter(|gres| gres.name == berth_state::GPU && gres.per() == per);
+    let each =
+        wanted.map(|gres| format!("{}:{}", gres.r#type, gres.count).trim_start_matches(':').to_owned());
+    each.collect::<Vec<_>>().join(",")
 }
 
 /// A count for each node, with repeats folded: `72(x2),36`.

@@ -53,7 +53,9 @@ pub use queue::{Class, Head, Line, Queue, Queues, Rank, Ticket};
 pub use reason::Reason;
 pub use resources::{Amount, Fit, GPU, GRES_KINDS, Lack, Room, Shape, Sharing};
 pub use select::Matcher;
-pub use site::{Hardware, MAX_CPUS_PER_NODE, MAX_GPUS_PER_NODE, Partition, Site, threads_per_cpu_core};
+pub use site::{
+    Hardware, MAX_CPUS_PER_NODE, MAX_GPUS_PER_NODE, Partition, Site, check_node, threads_per_cpu_core,
+};
 pub use snapshot::{CorruptRecord, Restore};
 pub use tasks::TaskSet;
 pub use tres::Tres;

@@ -70,23 +70,33 @@ pub fn threads_per_cpu_core(node: &pb::NodeDef) -> u32 {
     if all == node.cpus { node.threads_per_core } else { 1 }
 }
 
-fn hardware(node: &pb::NodeDef) -> Result<Hardware, Refusal> {
-    let refuse =
-        |needs: String| Refusal::new(Cause::InvalidRequest, format!("node {} must have {needs}", node.name));
+/// Says what a node must have, if it is beyond what the state can hold.
+pub fn check_node(node: &pb::NodeDef) -> Result<(), String> {
     let gpus =
         node.gres.iter().filter(|gres| gres.name == GPU).fold(0, |sum, gres| gres.count.saturating_add(sum));
-    if !(1..=MAX_CPUS_PER_NODE).contains(&node.cpus)
-        || gpus > MAX_GPUS_PER_NODE
-        || node.gres.len() > GRES_KINDS
-    {
-        return Err(refuse(format!(
-            "1 to {MAX_CPUS_PER_NODE} CPUs, and at most {MAX_GPUS_PER_NODE} GPUs and {GRES_KINDS} kinds of generic resource"
-        )));
+    if !(1..=MAX_CPUS_PER_NODE).contains(&node.cpus) {
+        return Err(format!("1 to {MAX_CPUS_PER_NODE} CPUs"));
     }
+    if gpus > MAX_GPUS_PER_NODE {
+        return Err(format!("at most {MAX_GPUS_PER_NODE} GPUs"));
+    }
+    if node.gres.len() > GRES_KINDS {
+        return Err(format!("at most {GRES_KINDS} kinds of generic resource"));
+    }
+    node.gres.iter().try_for_each(|gres| match gres.sockets.iter().find(|&&socket| socket >= node.sockets) {
+        Some(socket) => Err(format!("a socket {socket} for its {} to be near", gres.name)),
+        None if gres.count > u32::MAX.into() => Err(format!("at most {} of {}", u32::MAX, gres.name)),
+        None => Ok(()),
+    })
+}
+
+fn hardware(node: &pb::NodeDef) -> Result<Hardware, Refusal> {
+    check_node(node).map_err(|limit| {
+        Refusal::new(Cause::InvalidRequest, format!("node {} must have {limit}", node.name))
+    })?;
     let mut total = Amount { cpus: node.cpus, memory_mb: node.memory_mb, ..Amount::default() };
     for (count, gres) in total.gres.iter_mut().zip(&node.gres) {
-        *count =
-            gres.count.try_into().map_err(|_| refuse(format!("at most {} of {}", u32::MAX, gres.name)))?;
+        *count = gres.count.try_into().unwrap_or(u32::MAX);
     }
     Ok(Hardware { total, class: 0, weight: node.weight, partitions: Vec::new() })
 }
@@ -127,8 +137,14 @@ impl Site {
         let mut known = BTreeMap::new();
         for ((id, node), hardware) in (0..).map(NodeId).zip(&self.nodes).zip(&mut self.hardware) {
             let gres: Vec<_> = node.gres.iter().map(|gres| (&gres.name, &gres.r#type, gres.count)).collect();
-            let traits =
-                (node.cpus, threads_per_cpu_core(node), &node.features, gres, hardware.partitions.clone());
+            let traits = (
+                node.cpus,
+                node.threads_per_core,
+                threads_per_cpu_core(node),
+                &node.features,
+                gres,
+                hardware.partitions.clone(),
+            );
             hardware.class = *known.entry(traits).or_insert_with(|| {
                 self.classes.push(id);
                 for partition in &mut self.partitions {

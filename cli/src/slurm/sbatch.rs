@@ -76,7 +76,7 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
     for ignored in header.ignored.iter().take(MAX_WARNINGS).filter(|_| !options.quiet) {
         warn(COMMAND, format_args!("{} {ignored}", batch.name));
     }
-    if let Some(warning) = options.fit_nodes_to_tasks().filter(|_| !options.quiet) {
+    if let Some(warning) = options.settle()?.filter(|_| !options.quiet) {
         Error::note(warning).report(COMMAND);
     }
     submit(batch.into_submission(&options, &environment)?, &options)

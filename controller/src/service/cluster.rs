@@ -94,7 +94,14 @@ impl Services {
         let at = self.replica.published();
         let via_node = speaker.node(&at.state)?.map(|node| node.0);
         let write = match kind {
-            write_request::Kind::Change(change) => Write::Change(Box::new(change)),
+            write_request::Kind::Change(mut change) => {
+                if let Some(pb::change::Kind::UpdateJobs(update)) = &mut change.kind {
+                    let dependencies = update.dependencies.clone().unwrap_or_default();
+                    update.past_jobs =
+                        past::for_dependencies(self.replica.history(), at, &dependencies).await?;
+                }
+                Write::Change(Box::new(change))
+            }
             write_request::Kind::Submit(submit) => {
                 let past_jobs =
                     match submit.request.as_ref().and_then(|request| request.dependencies.as_ref()) {

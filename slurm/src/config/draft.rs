@@ -2,15 +2,16 @@
 
 use std::collections::{HashMap, HashSet};
 
-use berth_proto::{Gres, NodeDef, PartitionDef, PartitionState, Settings, Site, SitePolicy};
+use berth_proto::{License, NodeDef, PartitionDef, PartitionState, Settings, Site, SitePolicy};
 use prost::Message;
 
 use super::{ConfigError, MAX_NODES, Place};
 use crate::text::{quoted, suggest};
-use crate::values::{ValueError, format_duration, number, split_list};
+use crate::values::{ValueError, format_duration, parse_licenses, parse_name, split_list};
 
 /// The most CPUs on a node, and so the most of anything that they are made of.
 pub(super) const MAX_CPUS: u32 = 65_535;
+const MAX_LICENSES: usize = 1000;
 /// The site travels as one command of the log.
 const MAX_SITE_BYTES: usize = 8 << 20;
 
@@ -18,6 +19,7 @@ const MAX_SITE_BYTES: usize = 8 << 20;
 pub(super) struct Draft {
     pub nodes: Vec<NodeDef>,
     pub partitions: Vec<PartitionDef>,
+    pub licenses: Vec<License>,
     node_places: HashMap<String, Place>,
     partition_places: HashMap<String, Place>,
     default_partition: Option<String>,
@@ -38,6 +40,8 @@ impl Draft {
         if self.nodes.len() + names.len() > MAX_NODES {
             return Err(place.error(format!("a cluster may have at most {MAX_NODES} nodes")));
         }
+        berth_state::check_node(template)
+            .map_err(|limit| place.error(format!("a node must have {limit}")))?;
         self.charge(place, &names, template.encoded_len())?;
         for name in names {
             check_host_name(&name).map_err(|error| place.error(error))?;
@@ -118,7 +122,7 @@ impl Draft {
             return Err(file.error("no partition is defined"));
         }
         Ok(Site {
-            licenses: Vec::new(),
+            licenses: self.licenses,
             name,
             settings: Some(settings),
             nodes: self.nodes,
@@ -175,46 +179,21 @@ fn check_host_name(name: &str) -> Result<(), ValueError> {
     Err(ValueError::new(name, "a host name", "use up to 63 letters, digits, '-' and '_' between dots"))
 }
 
-/// The name of a cluster, partition, feature or resource: safe in every list and listing.
-pub(super) fn parse_name(text: &str) -> Result<String, ValueError> {
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.+".contains(c);
-    if (1..=64).contains(&text.len()) && text.chars().all(allowed) {
-        return Ok(text.to_owned());
-    }
-    Err(ValueError::new(text, "a name", "use 1 to 64 letters, digits, '-', '_', '.' and '+'"))
-}
-
 pub(super) fn parse_features(text: &str) -> Result<Vec<String>, ValueError> {
     split_list(text).map(parse_name).collect()
 }
 
-/// A list of `name[:type][:count]`, where the count may end in K, M, G, T or P.
-pub(super) fn parse_gres(text: &str) -> Result<Vec<Gres>, ValueError> {
-    let count = |text: &str| {
-        let digits = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
-        let power = ["", "K", "M", "G", "T", "P"]
-            .iter()
-            .position(|u| u.eq_ignore_ascii_case(&text[digits.len()..]))?;
-        number::<u64>(digits)?.checked_mul(1 << (10 * power))
-    };
-    let one = |item: &str| {
-        let invalid = || {
-            ValueError::new(item, "a generic resource", "use name:count or name:type:count, as in gpu:a100:2")
-        };
-        let (name, kind, count) = match item.splitn(3, ':').collect::<Vec<_>>()[..] {
-            [_, "no_consume", ..] => return Err(invalid()),
-            [name, kind, amount] => (name, Some(kind), count(amount).ok_or_else(invalid)?),
-            [name, second] => count(second).map_or((name, Some(second), 1), |count| (name, None, count)),
-            _ => (item, None, 1),
-        };
-        Ok(Gres {
-            sockets: Vec::new(),
-            name: parse_name(name)?,
-            r#type: kind.map(parse_name).transpose()?.unwrap_or_default(),
-            count,
-        })
-    };
-    split_list(text).map(one).collect()
+/// The site's licences, each named once.
+pub(super) fn parse_site_licenses(text: &str) -> Result<Vec<License>, ValueError> {
+    let (licenses, mut seen) = (parse_licenses(text)?, HashSet::new());
+    if licenses.len() > MAX_LICENSES || !licenses.iter().all(|license| seen.insert(&license.name)) {
+        return Err(ValueError::new(
+            text,
+            "a list of licences",
+            format!("name up to {MAX_LICENSES}, each once"),
+        ));
+    }
+    Ok(licenses)
 }
 
 pub fn parse_partition_state(text: &str) -> Result<PartitionState, ValueError> {

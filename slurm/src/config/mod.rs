@@ -7,6 +7,7 @@ mod draft;
 mod native;
 mod policy;
 mod section;
+mod selection;
 mod slurm_conf;
 mod slurm_keys;
 mod slurm_lines;

@@ -1,16 +1,16 @@
 //! berth's own configuration, in TOML.
 
-use berth_proto::{NodeDef, PartitionDef, Settings, Site, UNLIMITED};
+use berth_proto::{Backfill, NodeDef, PartitionDef, Settings, Site, UNLIMITED};
 use toml::de::{DeTable, DeValue};
 
-use super::draft::{
-    Draft, MAX_CPUS, Processors, parse_features, parse_gres, parse_name, parse_partition_state,
-};
+use super::draft::{Draft, MAX_CPUS, Processors, parse_features, parse_partition_state, parse_site_licenses};
 use super::section::{Entry, Section};
 use super::{ConfigError, DEFAULT_CLUSTER, Place, default_partition, default_settings, policy};
 use crate::hostlist;
 use crate::text::quoted;
-use crate::values::{MAX_TASK_ID, ValueError, number, parse_bool, parse_duration, parse_memory};
+use crate::values::{
+    MAX_TASK_ID, ValueError, number, parse_bool, parse_duration, parse_gres, parse_memory, parse_name,
+};
 
 const GROUPS: [&str; 2] = ["nodes", "partitions"];
 const DEFAULT_MEMORY: [&str; 2] = ["default_memory_per_cpu", "default_memory_per_node"];
@@ -26,9 +26,10 @@ pub(super) fn read(text: &str, file: &Place) -> Result<Site, ConfigError> {
     let name = cluster.take("name", parse_name)?.unwrap_or_else(|| DEFAULT_CLUSTER.to_owned());
     let settings = settings(&mut cluster)?;
     let policy = policy::from_toml(&mut cluster)?;
+    let mut draft = Draft::default();
+    draft.licenses = cluster.take("licenses", parse_site_licenses)?.unwrap_or_default();
     cluster.finish(GROUPS)?;
 
-    let mut draft = Draft::default();
     for section in nodes? {
         add_nodes(&mut draft, section)?;
     }
@@ -47,10 +48,10 @@ fn settings(section: &mut Section) -> Result<Settings, ConfigError> {
     let default = default_settings();
     let bytes = |text: &str| Ok(positive_size(text)? << 20);
     Ok(Settings {
-        whole_cores: default.whole_cores,
-        prefer_short: default.prefer_short,
-        backfill: default.backfill,
-        firm_reservations: default.firm_reservations,
+        whole_cores: section.take("whole_cores", parse_bool)?.unwrap_or(default.whole_cores),
+        prefer_short: section.take("prefer_short", parse_bool)?.unwrap_or(default.prefer_short),
+        backfill: section.take("backfill", parse_backfill)?.map_or(default.backfill, Into::into),
+        firm_reservations: section.number("firm_reservations", 1..=100)?.unwrap_or(default.firm_reservations),
         memory_is_consumable: section
             .take("schedule_memory", parse_bool)?
             .unwrap_or(default.memory_is_consumable),
@@ -73,6 +74,11 @@ fn settings(section: &mut Section) -> Result<Settings, ConfigError> {
             .take("cluster_content_limit", bytes)?
             .unwrap_or(default.cluster_content_bytes),
     })
+}
+
+fn parse_backfill(text: &str) -> Result<Backfill, ValueError> {
+    Backfill::from_str_name(&format!("BACKFILL_{}", text.to_ascii_uppercase()))
+        .ok_or_else(|| ValueError::new(text, "an order", "use \"shortest_first\", \"in_order\" or \"off\""))
 }
 
 fn add_nodes(draft: &mut Draft, mut section: Section) -> Result<(), ConfigError> {
@@ -107,6 +113,9 @@ fn add_partition(draft: &mut Draft, mut section: Section, alone: bool) -> Result
         is_default: section.take("default", parse_bool)?.unwrap_or(alone),
         state: section.take("state", parse_partition_state)?.unwrap_or_default().into(),
         default_time_s: section.take("default_time", positive_time)?,
+        exclusive: section.take("exclusive", parse_bool)?.unwrap_or(false),
+        default_cpus_per_gpu: section.number("default_cpus_per_gpu", 1..=MAX_CPUS)?.unwrap_or(0),
+        default_memory_per_gpu_mb: section.take("default_memory_per_gpu", positive_size)?.unwrap_or(0),
         max_time_s: section.take("max_time", positive_time)?.unwrap_or(UNLIMITED),
         default_memory: section.default_memory(DEFAULT_MEMORY, positive_size)?,
         ..policy::partition(&mut section, 1, |key| key.toml)?

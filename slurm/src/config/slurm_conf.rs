@@ -4,14 +4,14 @@ use std::collections::{HashMap, HashSet};
 
 use berth_proto::{Memory, NodeDef, PartitionDef, Settings, Site, UNLIMITED, memory};
 
-use super::draft::{
-    Draft, MAX_CPUS, Processors, parse_features, parse_gres, parse_name, parse_partition_state,
-};
+use super::draft::{Draft, MAX_CPUS, Processors, parse_features, parse_partition_state, parse_site_licenses};
 use super::section::{Entry, Section};
+use super::selection::Selection;
 use super::{ConfigError, DEFAULT_CLUSTER, Place, default_settings, policy, slurm_keys, slurm_lines};
 use crate::hostlist;
-use crate::text::suggest;
-use crate::values::{MAX_TASK_ID, ValueError, parse_bool, parse_memory, parse_time_limit, split_list};
+use crate::values::{
+    MAX_TASK_ID, ValueError, parse_bool, parse_gres, parse_memory, parse_name, parse_time_limit,
+};
 
 const LINE_KINDS: [&str; 3] = ["NodeName", "NodeSet", "PartitionName"];
 const DEFAULT_MEMORY: [&str; 2] = ["DefMemPerCPU", "DefMemPerNode"];
@@ -26,7 +26,9 @@ pub(super) fn read(text: &str, file: &Place) -> Result<Site, ConfigError> {
     });
     let mut cluster = Section::new(file.clone(), lines.into_iter().flatten().collect());
     let name = cluster.take("ClusterName", parse_name)?.unwrap_or_else(|| DEFAULT_CLUSTER.to_owned());
-    let selection = cluster.take("SelectTypeParameters", parse_selection)?.unwrap_or(CORE_AND_MEMORY);
+    let selection = Selection::take(&mut cluster)?;
+    let mut draft = Draft::default();
+    draft.licenses = cluster.take("Licenses", parse_site_licenses)?.unwrap_or_default();
     let settings = settings(&mut cluster, selection)?;
     let policy = policy::from_slurm_conf(&mut cluster)?;
     for kind in LINE_KINDS {
@@ -35,42 +37,17 @@ pub(super) fn read(text: &str, file: &Place) -> Result<Site, ConfigError> {
     }
     slurm_keys::finish(&mut cluster, slurm_keys::CLUSTER)?;
 
-    let mut draft = Draft::default();
     for_each_with_defaults(nodes, |names, mut section| {
-        let node = node(&mut section, selection)?;
+        let node = node(&mut section)?;
         let names = hostlist::expand(names).map_err(|error| section.place.error(error))?;
         draft.add_nodes(&section.place, names, &node)
     })?;
     let sets = node_sets(&mut draft, sets)?;
     for_each_with_defaults(partitions, |name, mut section| {
-        let partition = partition(name, &mut section, &draft, &sets)?;
+        let partition = partition(name, &mut section, &draft, &sets, selection)?;
         draft.add_partition(&section.place, partition)
     })?;
     draft.finish(file, name.to_ascii_lowercase(), settings, policy)
-}
-
-/// What `SelectTypeParameters` says is handed out to jobs.
-#[derive(Clone, Copy)]
-struct Selection {
-    whole_cores: bool,
-    memory: bool,
-}
-
-const CORE_AND_MEMORY: Selection = Selection { whole_cores: true, memory: true };
-
-fn parse_selection(text: &str) -> Result<Selection, ValueError> {
-    const KNOWN: [(&str, Selection); 4] = [
-        ("CR_CPU", Selection { whole_cores: false, memory: false }),
-        ("CR_CPU_Memory", Selection { whole_cores: false, memory: true }),
-        ("CR_Core", Selection { whole_cores: true, memory: false }),
-        ("CR_Core_Memory", CORE_AND_MEMORY),
-    ];
-    split_list(text).try_fold(CORE_AND_MEMORY, |_, word| {
-        let names = KNOWN.map(|(name, _)| name);
-        let known = KNOWN.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(word));
-        let advice = || format!("use one of {}{}", names.join(", "), suggest(word, names));
-        known.map(|(_, selection)| selection).ok_or_else(|| ValueError::new(word, "supported", advice()))
-    })
 }
 
 fn settings(section: &mut Section, selection: Selection) -> Result<Settings, ConfigError> {
@@ -94,9 +71,9 @@ fn settings(section: &mut Section, selection: Selection) -> Result<Settings, Con
         requeue_by_default: section.take("JobRequeue", parse_bool)?.unwrap_or(true),
         return_to_service: section.number("ReturnToService", 0..=2)?.is_some_and(|level: u8| level > 0),
         enforce_partition_limits: section.take("EnforcePartLimits", enforce)?.unwrap_or(false),
-        whole_cores: false,
+        whole_cores: selection.whole_cores,
         prefer_short: false,
-        backfill: berth_proto::Backfill::InOrder.into(),
+        backfill: selection.backfill.into(),
         ..default
     })
 }
@@ -114,6 +91,7 @@ fn for_each_with_defaults(
     let setting = |entry: &Entry| match entry.key.to_ascii_lowercase().as_str() {
         "defmempernode" => "defmempercpu".to_owned(),
         "feature" => "features".to_owned(),
+        "shared" => "oversubscribe".to_owned(),
         "procs" => "cpus".to_owned(),
         "socketsperboard" => "sockets".to_owned(),
         key => key.to_owned(),
@@ -135,7 +113,7 @@ fn for_each_with_defaults(
     Ok(())
 }
 
-fn node(section: &mut Section, selection: Selection) -> Result<NodeDef, ConfigError> {
+fn node(section: &mut Section) -> Result<NodeDef, ConfigError> {
     let mut count = |key| section.number(key, 1..=MAX_CPUS);
     let (boards, sockets) = (count("Boards")?, count("Sockets")?.or(count("SocketsPerBoard")?));
     let processors = Processors {
@@ -153,12 +131,6 @@ fn node(section: &mut Section, selection: Selection) -> Result<NodeDef, ConfigEr
     let node = NodeDef { memory_mb, features, gres, weight, ..processors.into_node(&section.place)? };
     if memory_mb == 0 {
         return Err(section.place.error("RealMemory must be above zero"));
-    }
-    if selection.whole_cores && node.cpus > node.sockets * node.cores_per_socket {
-        return Err(section.place.error(
-            "CR_Core is not supported on nodes with several threads a core, since berth may split a core \
-             between jobs: set SelectTypeParameters=CR_CPU_Memory, or CPUs to the number of cores",
-        ));
     }
     Ok(node)
 }
@@ -191,6 +163,7 @@ fn partition(
     section: &mut Section,
     draft: &Draft,
     sets: &NodeSets,
+    selection: Selection,
 ) -> Result<PartitionDef, ConfigError> {
     let members = |list: &str| {
         if list.eq_ignore_ascii_case("ALL") {
@@ -204,12 +177,16 @@ fn partition(
         |text: &str| (!text.eq_ignore_ascii_case("NONE")).then(|| parse_time_limit(text)).transpose();
     // The older key sets both the tier and the job factor.
     let priority = section.number("Priority", 0..=65_533)?.unwrap_or(1);
+    let selection = selection.for_partition(section)?;
     let partition = PartitionDef {
         name: name.to_owned(),
         nodes: section.take("Nodes", members)?.unwrap_or_default(),
         is_default: section.take("Default", parse_bool)?.unwrap_or(false),
         state: section.take("State", parse_partition_state)?.unwrap_or_default().into(),
         default_time_s: section.take("DefaultTime", default_time)?.flatten(),
+        exclusive: selection.whole_nodes,
+        default_cpus_per_gpu: selection.cpus_per_gpu,
+        default_memory_per_gpu_mb: selection.memory_per_gpu_mb,
         max_time_s: section.take("MaxTime", parse_time_limit)?.unwrap_or(UNLIMITED),
         default_memory: section.default_memory(DEFAULT_MEMORY, default_size)?,
         ..policy::partition(section, priority, |key| key.slurm)?

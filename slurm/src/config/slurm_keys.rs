@@ -52,16 +52,16 @@ pub(super) const CLUSTER: &[Keys] = &[
     dropped(
         "BatchStartTimeout CompleteWait EioTimeout EpilogMsgTime FastSchedule GetEnvTimeout GroupUpdateForce \
          GroupUpdateTime KeepAliveTime MaxJobId MaxNodeCount MessageTimeout ReconfigFlags SchedulerParameters \
-         SchedulerTimeSlice SchedulerType SlurmctldTimeout TCPTimeout TreeWidth UnkillableStepTimeout",
+         SchedulerTimeSlice SlurmctldTimeout TCPTimeout TreeWidth UnkillableStepTimeout",
     ),
     // Details of features that are refused below, or that no job can ask for.
     dropped(
-        "AllowSpecResourcesUsage BcastExclude BcastParameters CpuFreqGovernors DefCpuPerGPU DefMemPerGPU \
+        "AllowSpecResourcesUsage BcastExclude BcastParameters CpuFreqGovernors \
          FairShareDampeningFactor HealthCheckInterval HealthCheckNodeState InactiveLimit \
-         InteractiveStepOptions KillOnBadExit LaunchParameters Licenses MailDomain MailProg MaxStepCount \
+         InteractiveStepOptions KillOnBadExit LaunchParameters MailDomain MailProg MaxStepCount \
          MCSParameters MpiDefault MpiParams PowerParameters PrEpParameters PriorityParameters \
          PrioritySiteFactorParameters PrologEpilogTimeout PrologFlags RebootProgram ResumeFailProgram \
-         ResumeProgram ResumeRate ResumeTimeout ResvOverRun ScronParameters SuspendExcNodes SuspendExcParts \
+         ResumeProgram ResumeRate ResumeTimeout ScronParameters SuspendExcNodes SuspendExcParts \
          SuspendProgram SuspendRate SuspendTimeout SwitchParameters TaskPluginParam TopologyParam WaitTime \
          X11Parameters",
     ),
@@ -70,7 +70,7 @@ pub(super) const CLUSTER: &[Keys] = &[
         LIMIT,
         "MaxMemPerCPU=0|unlimited MaxMemPerNode=0|unlimited MaxTasksPerNode=512 OverTimeLimit=0 \
          PropagatePrioProcess=0 PropagateResourceLimits=none PropagateResourceLimitsExcept=all \
-         TaskPlugin=task/none|task/affinity|none|affinity VSizeFactor=0",
+         TaskPlugin=task/none|task/affinity|none|affinity ResvOverRun=0 VSizeFactor=0",
     ),
     refused(ORDER, "PreemptExemptTime=0|-1|00:00:00 PrioritySiteFactorPlugin=site_factor/none TrackWCKey=no"),
     refused(
@@ -84,7 +84,7 @@ pub(super) const CLUSTER: &[Keys] = &[
     refused(
         BEHAVIOUR,
         "CpuFreqDef DependencyParameters DownNodes FederationParameters FirstJobId=1 FrontendName JobFileAppend=0 \
-         RequeueExit RequeueExitHold SelectType=select/cons_tres|select/cons_res SuspendTime=-1|infinite|none",
+         RequeueExit RequeueExitHold SuspendTime=-1|infinite|none",
     ),
 ];
 
@@ -95,17 +95,14 @@ pub(super) const NODE: &[Keys] = &[
 ];
 
 pub(super) const PARTITION: &[Keys] = &[
-    dropped("CpuBind DefCpuPerGPU DefMemPerGPU ResumeTimeout SuspendTimeout"),
+    dropped("CpuBind ResumeTimeout SuspendTimeout"),
     refused(ACCESS, "AllocNodes=all DisableRootJobs=no ExclusiveUser=no Hidden=no ReqResv=no"),
     refused(
         LIMIT,
         "MaxCPUsPerNode=unlimited|infinite MaxMemPerCPU=0|unlimited MaxMemPerNode=0|unlimited \
          OverTimeLimit=0|none",
     ),
-    refused(
-        BEHAVIOUR,
-        "Alternate LLN=no OverSubscribe=no SelectTypeParameters Shared=no SuspendTime=-1|infinite|none",
-    ),
+    refused(BEHAVIOUR, "Alternate LLN=no SelectTypeParameters SuspendTime=-1|infinite|none"),
 ];
 
 /// Limits that hide among the words of a key that is otherwise tuning.

@@ -4,16 +4,20 @@
 //! from the weakest [`Source`] to the strongest, so the last word wins.
 
 mod export;
+mod resources;
 mod row;
 mod set;
 pub mod table;
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fmt::{self, Display};
+use std::mem::{Discriminant, discriminant};
 use std::path::PathBuf;
 
 use berth_proto as pb;
 pub use export::Export;
+pub use set::{parse_node_range, parse_time_min};
 
 use crate::getopt::{self, Takes};
 use crate::refusal;
@@ -84,8 +88,8 @@ impl Display for Source {
 pub enum Problem {
     #[error(transparent)]
     Value(#[from] ValueError),
-    #[error("--mem and --mem-per-cpu are mutually exclusive")]
-    MemoryTwice,
+    #[error("--{0} and --{1} are mutually exclusive")]
+    Conflict(&'static str, &'static str),
     #[error("{0}")]
     Unsupported(&'static str),
 }
@@ -106,7 +110,7 @@ impl OptionError {
         let long = given.opt.long;
         let (words, exit_code) = match (&problem, given.opt.id.complaint) {
             (Problem::Unsupported(_), _) => (format!("--{long} is not supported"), Self::USAGE),
-            (Problem::MemoryTwice, _) => (format!("Invalid --{long} specification"), 1),
+            (Problem::Conflict(..), _) => (format!("Invalid --{long} specification"), 1),
             (_, Complaint::Specification) => (format!("Invalid --{long} specification"), Self::USAGE),
             (_, Complaint::Numeric) => {
                 (format!("Invalid numeric value {:.40?} for --{long}.", given.text()), 1)
@@ -135,8 +139,8 @@ pub struct Options {
     spec: pb::JobSpec,
     resources: pb::Resources,
     process: pb::Process,
-    /// The option that last asked for memory, and where.
-    memory_asked: Option<(&'static str, Source)>,
+    /// Each option applied so far, and the kind of source that gave it.
+    applied: HashSet<(&'static str, Discriminant<Source>)>,
     /// Of the option being applied.
     source: Source,
     pub chdir: PathBuf,
@@ -162,12 +166,29 @@ impl Options {
             }
             Effect::Refused { .. } => Err(Problem::Unsupported(given.opt.id.about)),
         };
+        self.applied.insert((given.opt.long, discriminant(source)));
         result.map_err(|problem| OptionError::new(given, source, problem))
+    }
+
+    /// A stronger source may replace one of these `rivals`, but one source may not give two.
+    fn rule_out(&self, rivals: &[&'static str], given: &Given) -> Result<(), Problem> {
+        let is_beside =
+            |rival| rival != given.opt.long && self.applied.contains(&(rival, discriminant(&self.source)));
+        rivals
+            .iter()
+            .find(|rival| is_beside(rival))
+            .map_or(Ok(()), |rival| Err(Problem::Conflict(rival, given.opt.long)))
+    }
+
+    /// Checks the options against each other, once all are applied, and returns any warning of Slurm's.
+    pub fn settle(&mut self) -> Result<Option<String>, OptionError> {
+        resources::settle(&mut self.resources)?;
+        Ok(self.fit_nodes_to_tasks())
     }
 
     /// Lowers the node count to the task count, since a node with no task is of no use, and returns
     /// Slurm's warning if even the least node count was too high.
-    pub fn fit_nodes_to_tasks(&mut self) -> Option<String> {
+    fn fit_nodes_to_tasks(&mut self) -> Option<String> {
         let pb::Resources { tasks, min_nodes, max_nodes, .. } = &mut self.resources;
         if *tasks == 0 {
             return None;

@@ -13,7 +13,7 @@ const fn row(
 ) -> JobOption {
     let takes = match placeholder.as_bytes() {
         [] => Takes::Nothing,
-        [b'[', ..] => Takes::OptionalValue,
+        [b'[', b'=', ..] => Takes::OptionalValue,
         _ => Takes::Value,
     };
     let complaint = Complaint::Specification;

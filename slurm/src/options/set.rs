@@ -1,12 +1,12 @@
 //! The setters that are too long for their rows of the table.
 
-use std::mem::discriminant;
-
-use berth_proto::{Memory, memory};
+use berth_proto::{Memory, UNLIMITED, memory};
 
 use super::{Given, Options, Problem};
 use crate::config::MAX_NODES;
-use crate::values::{ValueError, number, parse_array, parse_memory, parse_nice, parse_number};
+use crate::values::{
+    ValueError, number, parse_array, parse_memory, parse_nice, parse_number, parse_time_limit,
+};
 use crate::{hostlist, input};
 
 /// Slurm's limit on a count of tasks, CPUs or nodes.
@@ -26,22 +26,23 @@ pub(super) fn array(options: &mut Options, given: &Given) -> Result<(), Problem>
 }
 
 pub(super) fn nodes(options: &mut Options, given: &Given) -> Result<(), Problem> {
-    let text = given.text();
+    (options.resources.min_nodes, options.resources.max_nodes) = parse_node_range(&given.text())?;
+    Ok(())
+}
+
+/// `4`, or `2-4`.
+pub fn parse_node_range(text: &str) -> Result<(u32, u32), ValueError> {
     let count = |text: &str| {
         let units = [(['k', 'K'], 1 << 10), (['m', 'M'], 1 << 20)];
         let scaled = units.into_iter().find_map(|(letters, unit)| Some((text.strip_suffix(letters)?, unit)));
         let (digits, unit) = scaled.unwrap_or((text, 1));
         number::<u32>(digits)?.checked_mul(unit).filter(|count| (1..=MAX_COUNT).contains(count))
     };
-    let (min, max) = text.split_once('-').unwrap_or((&text, &text));
+    let (min, max) = text.split_once('-').unwrap_or((text, text));
     let range = count(min).zip(count(max)).filter(|(min, max)| min <= max);
-    (options.resources.min_nodes, options.resources.max_nodes) = range.ok_or_else(|| {
-        ValueError::new(&text, "a valid node count", "use 1 or more, or a range such as 2-4")
-    })?;
-    Ok(())
+    range.ok_or_else(|| ValueError::new(text, "a valid node count", "use 1 or more, or a range such as 2-4"))
 }
 
-/// A stronger source may ask for memory in the other way, but one source may not ask in both.
 pub(super) fn memory(
     options: &mut Options,
     given: &Given,
@@ -51,12 +52,7 @@ pub(super) fn memory(
         memory::Kind::PerCpuMb(0) => memory::Kind::PerNodeMb(0),
         kind => kind,
     };
-    let earlier = options.memory_asked.replace((given.opt.long, options.source.clone()));
-    if earlier.is_some_and(|(long, source)| {
-        long != given.opt.long && discriminant(&source) == discriminant(&options.source)
-    }) {
-        return Err(Problem::MemoryTwice);
-    }
+    options.rule_out(&["mem", "mem-per-cpu", "mem-per-gpu"], given)?;
     options.resources.memory = Some(Memory { kind: Some(kind) });
     Ok(())
 }
@@ -67,18 +63,14 @@ pub(super) fn nice(options: &mut Options, given: &Given) -> Result<(), Problem> 
 }
 
 pub(super) fn exclusive(options: &mut Options, given: &Given) -> Result<(), Problem> {
-    options.resources.exclusive = match given.text().to_ascii_lowercase().as_str() {
-        "" | "exclusive" | "yes" | "1" => true,
-        "oversubscribe" => false,
-        "user" | "mcs" | "topo" => {
-            return Err(Problem::Unsupported(
-                "a job shares nodes with anyone or with no one, so give it no value",
-            ));
-        }
-        other => {
-            return Err(ValueError::new(other, "a kind of exclusion", "give --exclusive no value").into());
-        }
+    let sharing = match given.text().to_ascii_lowercase().as_str() {
+        "" | "exclusive" | "yes" | "1" => (true, false),
+        "user" => (false, true),
+        "oversubscribe" => (false, false),
+        "mcs" | "topo" => return Err(Problem::Unsupported("give it no value, or the value user")),
+        other => return Err(ValueError::new(other, "a kind of exclusion", "give no value, or user").into()),
     };
+    (options.resources.exclusive, options.resources.exclusive_user) = sharing;
     Ok(())
 }
 
@@ -116,4 +108,22 @@ fn distinct(
     hostlist::sort(&mut names);
     names.dedup();
     Ok(names)
+}
+
+pub(super) fn time_min(options: &mut Options, given: &Given) -> Result<(), Problem> {
+    options.spec.time_min_s = parse_time_min(&given.text())?;
+    Ok(())
+}
+
+/// Zero, as for a time limit, means no bound.
+pub fn parse_time_min(text: &str) -> Result<u32, ValueError> {
+    parse_time_limit(text).map(|seconds| if seconds == UNLIMITED { 0 } else { seconds })
+}
+
+pub(super) fn reservation(options: &mut Options, given: &Given) -> Result<(), Problem> {
+    if given.text().contains(',') {
+        return Err(Problem::Unsupported("a job may name one reservation, not a list"));
+    }
+    options.spec.reservation = given.text().into();
+    Ok(())
 }

@@ -3,23 +3,25 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use berth_proto::Cause;
 use berth_proto::memory::Kind;
+use berth_proto::{Cause, Per};
 
 use super::row::{harmless, put, refused, sets};
-use super::{Complaint, Export, Information, JobOption, set};
-use crate::values::{parse_begin, parse_bool, parse_dependencies, parse_time_limit, split_list};
+use super::{Complaint, Export, Information, JobOption, resources, set};
+use crate::values::{
+    parse_begin, parse_bool, parse_dependencies, parse_licenses, parse_time_limit, split_list,
+};
 
 /// The options of `sbatch`.
 pub fn sbatch() -> impl Iterator<Item = &'static JobOption> + Clone {
-    [JOB, BATCH, COMMAND].into_iter().flatten()
+    [JOB, RESOURCES, BATCH, COMMAND].into_iter().flatten()
 }
 
 const BURST_BUFFERS: &str = "berth has no burst buffers";
-const CORES: &str = "berth hands out CPUs, without regard to sockets, cores and threads";
-const FEATURES: &str = "jobs cannot choose nodes by feature";
+const CORES: &str = "berth chooses sockets and cores itself; see --hint and --threads-per-core";
+const FEATURES: &str = "ask for features with --constraint, which holds for all of a job's nodes";
 const FEDERATION: &str = "a command reaches one cluster, the one at BERTH_SOCKET";
-const GPUS: &str = "jobs cannot ask for GPUs or other generic resources";
+const GPUS: &str = "berth chooses a job's GPUs itself, and leaves their settings alone";
 const IDENTITY: &str = "a job runs as the user who submits it";
 const PLACEMENT: &str = "berth chooses the nodes and lays out the tasks";
 const POWER: &str = "berth does not manage the power of nodes";
@@ -43,11 +45,9 @@ static JOB: &[JobOption] = &[
     sets("comment", "TEXT", "a note to keep with the job", |o, given| {
         put(&mut o.spec.comment, given.text().into())
     }),
-    sets("cpus-per-task", "N", "CPUs for each task", |o, given| {
-        put(&mut o.resources.cpus_per_task, set::count(given)?)
-    })
-    .short('c')
-    .complaint(Complaint::Numeric),
+    sets("cpus-per-task", "N", "CPUs for each task", resources::cpus_per_task)
+        .short('c')
+        .complaint(Complaint::Numeric),
     sets("dependency", "LIST", "wait for other jobs, as in afterok:17", |o, given| {
         put(
             &mut o.request.dependencies,
@@ -60,7 +60,7 @@ static JOB: &[JobOption] = &[
         put(&mut o.resources.excluded_nodes, set::hosts(given)?)
     })
     .short('x'),
-    sets("exclusive", "[=exclusive]", "share no node with another job", set::exclusive)
+    sets("exclusive", "[=user]", "share no node with another job, or another user", set::exclusive)
         .variables(&["EXCLUSIVE"]),
     sets("hold", "", "hold the job until it is released", |o, _| put(&mut o.request.hold, true)).short('H'),
     sets("job-name", "NAME", "the job's name", |o, given| put(&mut o.spec.name, given.text().into()))
@@ -88,6 +88,7 @@ static JOB: &[JobOption] = &[
     .also(&["tasks-per-node"])
     .complaint(Complaint::Numeric),
     sets("oversubscribe", "", "undo --exclusive; no CPU is ever shared", |o, _| {
+        o.resources.exclusive_user = false;
         put(&mut o.resources.exclusive, false)
     })
     .short('s'),
@@ -109,33 +110,23 @@ static JOB: &[JobOption] = &[
     refused("bb", "SPEC", BURST_BUFFERS),
     refused("bbf", "FILE", BURST_BUFFERS),
     refused("cluster-constraint", "LIST", FEDERATION),
-    refused("constraint", "LIST", FEATURES).short('C').variables(&["CONSTRAINT"]),
     refused("container", "PATH", "berth does not run containers").variables(&["CONTAINER"]),
     refused("contiguous", "", PLACEMENT),
     refused("core-spec", "N", CORES).short('S').variables(&["CORE_SPEC"]).except(&["0"]),
     refused("cores-per-socket", "N", CORES).except(&["1"]),
     refused("cpu-freq", "SPEC", POWER),
-    refused("cpus-per-gpu", "N", GPUS).variables(&["CPUS_PER_GPU"]),
-    refused("deadline", "DATE", "jobs cannot have deadlines"),
     refused("distribution", "SPEC", PLACEMENT).short('m').variables(&["DISTRIBUTION"]),
     refused("extra-node-info", "S:C:T", CORES).short('B'),
     refused("gid", "GROUP", IDENTITY),
     refused("gpu-bind", "TYPE", GPUS).variables(&["GPU_BIND"]).except(&["none"]),
     refused("gpu-freq", "SPEC", GPUS).variables(&["GPU_FREQ"]),
-    refused("gpus", "N", GPUS).short('G').variables(&["GPUS"]).except(&["0"]),
-    refused("gpus-per-node", "N", GPUS).variables(&["GPUS_PER_NODE"]).except(&["0"]),
     refused("gpus-per-socket", "N", GPUS).except(&["0"]),
-    refused("gpus-per-task", "N", GPUS).variables(&["GPUS_PER_TASK"]).except(&["0"]),
-    refused("gres", "LIST", GPUS).variables(&["GRES"]).except(&["none", "gpu:0"]),
     refused("gres-flags", "TYPE", GPUS).variables(&["GRES_FLAGS"]),
-    refused("hint", "TYPE", CORES).variables(&["HINT", "SLURM_HINT"]).except(&["multithread"]),
-    refused("licenses", "LIST", "berth does not count licences").short('L'),
     refused("mail-type", "TYPES", "berth sends no mail").except(&["none"]),
     refused("mcs-label", "LABEL", "berth has no security labels"),
     refused("mem-bind", "TYPE", "berth does not bind memory")
         .variables(&["MEM_BIND"])
         .except(&["none", "no"]),
-    refused("mem-per-gpu", "SIZE", GPUS).variables(&["MEM_PER_GPU"]),
     refused("mincpus", "N", "ask with --cpus-per-task and --ntasks-per-node").except(&["1"]),
     refused("network", "TYPE", TOPOLOGY).variables(&["NETWORK"]),
     refused("no-kill", "[=off]", "a job ends when one of its nodes fails")
@@ -143,7 +134,6 @@ static JOB: &[JobOption] = &[
         .variables(&["NO_KILL"])
         .except(&["off", "no"]),
     refused("ntasks-per-core", "N", CORES),
-    refused("ntasks-per-gpu", "N", GPUS),
     refused("ntasks-per-socket", "N", CORES),
     refused("overcommit", "", "each task needs a CPU").short('O').variables(&["OVERCOMMIT"]),
     refused("power", "FLAGS", POWER).variables(&["POWER"]),
@@ -155,15 +145,12 @@ static JOB: &[JobOption] = &[
         .short('q')
         .variables(&["QOS"]),
     refused("reboot", "", POWER),
-    refused("reservation", "NAMES", "berth has no named reservations").variables(&["RESERVATION"]),
     refused("signal", "SIG[@S]", "berth sends no signal before the time limit").variables(&["SIGNAL"]),
     refused("sockets-per-node", "N", CORES).except(&["1"]),
     refused("spread-job", "", PLACEMENT).variables(&["SPREAD_JOB"]),
     refused("switches", "N[@TIME]", TOPOLOGY).variables(&["REQ_SWITCH", "WAIT4SWITCH"]),
     refused("test-only", "", "berth does not estimate start times"),
     refused("thread-spec", "N", CORES).variables(&["THREAD_SPEC"]).except(&["0"]),
-    refused("threads-per-core", "N", CORES).variables(&["THREADS_PER_CORE"]),
-    refused("time-min", "TIME", "berth does not shorten time limits"),
     refused("tmp", "SIZE", "berth does not count disk space").except(&["0"]),
     refused("uid", "USER", IDENTITY),
     refused("use-min-nodes", "", PLACEMENT).variables(&["USE_MIN_NODES"]),
@@ -173,6 +160,55 @@ static JOB: &[JobOption] = &[
         .also(&["cluster"])
         .except(&["all"]),
 ];
+
+/// What a job needs beside CPUs and memory, and by when.
+static RESOURCES: &[JobOption] = &[
+    sets("constraint", "FEATURES", "what its nodes must have, as in a&(b|c)", |o, given| {
+        put(&mut o.resources.features, given.text().into())
+    })
+    .short('C')
+    .variables(&["CONSTRAINT"]),
+    sets("cpus-per-gpu", "N", "CPUs for each GPU", resources::cpus_per_gpu)
+        .variables(&["CPUS_PER_GPU"])
+        .complaint(Complaint::Numeric),
+    sets("deadline", "DATE", "give the job up if it cannot end by then", |o, given| {
+        put(&mut o.spec.deadline_ms, parse_begin(&given.text())?)
+    }),
+    sets("gpus", "[TYPE:]N", "GPUs in all", |o, given| resources::gpus(o, given, Per::Job))
+        .short('G')
+        .variables(&["GPUS"])
+        .complaint(BAD_GRES),
+    sets("gpus-per-node", "[TYPE:]N", "GPUs on each node", |o, given| resources::gpus(o, given, Per::Node))
+        .variables(&["GPUS_PER_NODE"])
+        .complaint(BAD_GRES),
+    sets("gpus-per-task", "[TYPE:]N", "GPUs for each task", |o, given| resources::gpus(o, given, Per::Task))
+        .variables(&["GPUS_PER_TASK"])
+        .complaint(BAD_GRES),
+    sets("gres", "LIST", "generic resources on each node, as in gpu:a100:2", resources::gres)
+        .variables(&["GRES"])
+        .complaint(BAD_GRES),
+    sets("hint", "HINT", "nomultithread uses one thread of each core", resources::hint)
+        .variables(&["HINT", "SLURM_HINT"]),
+    sets("licenses", "LIST", "licences, as in matlab:2,ansys", |o, given| {
+        put(&mut o.resources.licenses, parse_licenses(&given.text())?)
+    })
+    .short('L')
+    .complaint(Complaint::Submission(Cause::InvalidLicense)),
+    sets("mem-per-gpu", "SIZE", "memory for each GPU", |o, given| set::memory(o, given, Kind::PerGpuMb))
+        .variables(&["MEM_PER_GPU"]),
+    sets("ntasks-per-gpu", "N", "tasks for each GPU", |o, given| {
+        put(&mut o.resources.tasks_per_gpu, set::count(given)?)
+    })
+    .complaint(Complaint::Numeric),
+    sets("reservation", "NAME", "run in this advance reservation", set::reservation)
+        .variables(&["RESERVATION"]),
+    sets("threads-per-core", "N", "use this many threads of each core", resources::threads_per_core)
+        .variables(&["THREADS_PER_CORE"])
+        .complaint(Complaint::Numeric),
+    sets("time-min", "TIME", "accept a limit this short to start sooner", set::time_min),
+];
+
+const BAD_GRES: Complaint = Complaint::Submission(Cause::InvalidGres);
 
 /// What concerns a batch script.
 static BATCH: &[JobOption] = &[

@@ -4,6 +4,7 @@ mod date;
 mod dependency;
 mod duration;
 mod job;
+mod resources;
 mod size;
 mod tasks;
 
@@ -15,6 +16,10 @@ pub use duration::{
     format_duration, format_duration_padded, parse_duration, parse_time_limit, write_duration,
 };
 pub use job::{format_job_ref, parse_job_ref, parse_job_refs, parse_job_states, state_code, state_name};
+pub use resources::{
+    format_indexes, format_licenses, gres_name, parse_gpus, parse_gres, parse_gres_requests, parse_licenses,
+    parse_name,
+};
 pub use size::{format_memory, parse_memory};
 pub use tasks::{MAX_TASK_ID, format_tasks, parse_array, parse_tasks};
 

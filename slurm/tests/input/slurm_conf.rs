@@ -60,7 +60,7 @@ fn nothing_that_restricts_is_dropped() {
         ("PriorityFlags=NO_FAIR_TREE", "PriorityFlags"),
         ("PreemptMode=SUSPEND,GANG", "PreemptMode"),
         ("SchedulerParameters=bf_continue,max_array_tasks=9", "SchedulerParameters"),
-        ("SelectType=select/linear", "SelectType"),
+        ("SelectType=select/cray_aries", "SelectType"),
         ("SelectTypeParameters=CR_Socket", "CR_Socket"),
         ("Prolog=/bin/true", "Prolog"),
         ("NodeName=x State=DRAIN", "State"),

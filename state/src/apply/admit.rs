@@ -48,7 +48,14 @@ impl State {
         }
         spec.requeue.get_or_insert(settings.requeue_by_default);
         let resources = spec.resources.get_or_insert_default();
-        let memories = [resources.memory, first.and_then(|def| def.default_memory), settings.default_memory];
+        let for_gpus = first.filter(|_| resources.gres.iter().any(|gres| gres.name == GPU));
+        if resources.cpus_per_task == 0 && resources.cpus_per_gpu == 0 {
+            resources.cpus_per_gpu = for_gpus.map_or(0, |def| def.default_cpus_per_gpu);
+        }
+        let per_gpu = for_gpus.map(|def| def.default_memory_per_gpu_mb).filter(|&mb| mb != 0);
+        let per_gpu = per_gpu.map(|mb| pb::Memory { kind: Some(pb::memory::Kind::PerGpuMb(mb)) });
+        let memories =
+            [resources.memory, per_gpu, first.and_then(|def| def.default_memory), settings.default_memory];
         resources.memory = memories.into_iter().flatten().find(|memory| memory.kind.is_some());
         let licenses = licenses(&self.site, &resources.licenses)?.into_iter();
         resources.licenses = licenses
@@ -232,13 +239,7 @@ impl Step<'_> {
         }
         let (state, uid) = (&mut *self.state, actor.user.uid);
         state.admit(actor.user, &mut spec)?;
-        if crate::job::too_late(&spec).is_some_and(|time| time <= state.time.max(crate::Time(spec.begin_ms)))
-        {
-            return Err(Refusal::new(
-                Cause::TimeLimit,
-                "the job's time limit does not fit before its deadline",
-            ));
-        }
+        state.admit_deadline(&spec)?;
         let tasks = state.admit_array(&request.tasks)?;
         let (unfinished, limit) = (state.unfinished, state.site.settings.max_jobs);
         let count = tasks.as_ref().map_or(1, TaskSet::len);

@@ -41,36 +41,6 @@ impl State {
             Ok(targets)
         }
     }
-
-    /// The job's specification after an update.
-    fn updated(&self, actor: &Actor, job: &Job, update: &pb::UpdateJobs) -> Result<pb::JobSpec, Refusal> {
-        let old = job.spec.as_ref();
-        let moves = !update.partitions.is_empty() || update.account.is_some() || update.qos.is_some();
-        if job.state != JobState::Pending && (moves || update.begin_ms.is_some() || update.nice.is_some()) {
-            return Err(Refusal::new(Cause::NotPending, "that cannot change once the job has started"));
-        }
-        let mut spec = pb::JobSpec {
-            name: update.name.as_ref().unwrap_or(&old.name).clone(),
-            partitions: if update.partitions.is_empty() { &old.partitions } else { &update.partitions }
-                .clone(),
-            account: update.account.as_ref().unwrap_or(&old.account).clone(),
-            qos: update.qos.as_ref().unwrap_or(&old.qos).clone(),
-            comment: update.comment.as_ref().unwrap_or(&old.comment).clone(),
-            time_limit_s: update.time_limit_s.unwrap_or(old.time_limit_s),
-            begin_ms: update.begin_ms.unwrap_or(old.begin_ms),
-            nice: update.nice.unwrap_or(old.nice),
-            requeue: update.requeue.or(old.requeue),
-            ..old.clone()
-        };
-        self.admit(&job.owner, &mut spec)?;
-        if spec.time_limit_s > old.time_limit_s {
-            actor.require_operator("raise a time limit")?;
-        }
-        if spec.nice < old.nice.min(0) {
-            actor.require_operator("use a negative nice value")?;
-        }
-        Ok(spec)
-    }
 }
 
 /// Does something to each named job in turn, and collects the refusals.
@@ -181,6 +151,8 @@ impl Step<'_> {
         if update.throttle.is_some() && self.state.array(JobId(named.id)).is_none() {
             return Err(Refusal::new(Cause::InvalidArray, "only an array has a throttle"));
         }
+        let dependencies = self.state.admit_dependencies(update.dependencies.as_ref(), &update.past_jobs)?;
+        dependencies.iter().try_for_each(|list| self.state.refuse_cycle(list, &targets))?;
         // Of an array, the tasks that can take the update do. If none can, nothing changes.
         let (mut accepted, mut refusal) = (Vec::new(), None);
         for target in targets {
@@ -198,8 +170,13 @@ impl Step<'_> {
                 accepted.iter().map(|((job, tasks), _)| tasks.as_ref().map_or(job.count(), TaskSet::len));
             self.state.policy.admit_count(&self.state.site, &job.owner, spec, count.sum(), Some(job))?;
         }
-        for (target, spec) in accepted.into_iter().filter(|((job, _), spec)| *job.spec != *spec) {
-            let (old, job) = (target.0.clone(), self.take(&target));
+        let waits_anew = update.dependencies.is_some();
+        for (target, spec) in accepted.into_iter().filter(|((job, _), spec)| waits_anew || *job.spec != *spec)
+        {
+            let (old, mut job) = (target.0.clone(), self.take(&target));
+            if waits_anew {
+                job.dependencies.clone_from(&dependencies);
+            }
             // A firm reservation is for what the job asked for then.
             let is_within = spec.partitions == old.spec.partitions
                 && (&spec.resources, &spec.reservation) == (&old.spec.resources, &old.spec.reservation)
@@ -212,6 +189,9 @@ impl Step<'_> {
             if job.spec.name != old.spec.name {
                 self.wake_singleton(&old);
                 self.wake_singleton(&job);
+            }
+            if waits_anew {
+                self.first_review(&job, &update.past_jobs);
             }
         }
         if let Some(throttle) = update.throttle {

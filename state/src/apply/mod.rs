@@ -8,6 +8,7 @@ mod nodes;
 mod plan;
 mod policy;
 mod reservations;
+mod update;
 
 use std::collections::VecDeque;
 use std::sync::Arc;

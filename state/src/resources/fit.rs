@@ -69,7 +69,8 @@ impl Fit {
         let on_class = |(class, node): (usize, &berth_proto::NodeDef)| {
             let has_features =
                 features::holds(&shape.features, &mut |name| node.features.iter().any(|f| f == name));
-            (partition?.has_class(class) && has_features == Ok(true)).then_some(())?;
+            let has_threads = node.threads_per_core.max(1) >= shape.threads_per_core;
+            (partition?.has_class(class) && has_features == Ok(true) && has_threads).then_some(())?;
             let mut slots = [0; GRES_KINDS];
             for (need, slots) in shape.gres.iter().zip(&mut slots) {
                 let serving = node.gres.iter().enumerate().filter(|(_, gres)| need.matches(gres));
