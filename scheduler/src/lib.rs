@@ -15,9 +15,11 @@ mod pass;
 mod replay;
 mod reserve;
 mod search;
+mod trace;
 
 pub use estimate::Estimates;
 pub use outlook::Outlook;
-pub use pass::{Interrupted, Ledger, Scope, next_wake, schedule};
+pub use pass::{Interrupted, Ledger, Seen, schedule};
 pub use replay::Replay;
 pub use reserve::place_reservation;
+pub use trace::{Summary, TraceError, TraceJob, replay_trace};

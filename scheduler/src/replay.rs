@@ -7,7 +7,7 @@ use std::sync::Arc;
 use berth_proto::{self as pb, command::Action};
 use berth_state::{Event, Job, JobId, Phase, State, Time};
 
-use crate::pass::{Interrupted, Ledger, Scope, next_wake, schedule};
+use crate::pass::{Interrupted, Ledger, Seen, schedule};
 
 /// `run_s` says how long a job that has started runs, or `None` for ever.
 pub struct Replay<F> {
@@ -16,7 +16,7 @@ pub struct Replay<F> {
     run_s: F,
     /// When each attempt ends.
     ends: BinaryHeap<Reverse<(Time, JobId, u32)>>,
-    scope: Scope,
+    seen: Seen,
     /// The jobs that have started since the caller last took them.
     pub started: Vec<Arc<Job>>,
     /// The replay stops deciding once it has made this many more decisions.
@@ -39,7 +39,7 @@ impl<F: FnMut(&Job) -> Option<u32>> Replay<F> {
             now,
             run_s,
             ends: BinaryHeap::new(),
-            scope: Scope::Everything,
+            seen: Seen::default(),
             started: Vec::new(),
             decisions_left: u64::MAX,
         };
@@ -66,9 +66,6 @@ impl<F: FnMut(&Job) -> Option<u32>> Replay<F> {
 
     /// Applies a command now. The next call of `schedule` or `advance` acts on it.
     pub fn apply(&mut self, command: pb::Command) -> pb::Reply {
-        if !matches!(command.action, Some(Action::Enqueue(_))) {
-            self.scope = Scope::Everything;
-        }
         let applied = self.state.apply(&pb::Command { time_ms: self.now.0, ..command });
         for event in applied.events {
             if let Event::Started(job) | Event::Stopping(job) = &event {
@@ -86,26 +83,18 @@ impl<F: FnMut(&Job) -> Option<u32>> Replay<F> {
     }
 
     pub fn schedule(&mut self) -> Result<(), Interrupted> {
-        schedule(self, self.now, self.scope)?;
-        self.scope = Scope::Since(self.state.queues().arrivals());
-        Ok(())
+        let mut seen = std::mem::take(&mut self.seen);
+        schedule(self, self.now, &mut seen).map(|()| self.seen = seen)
     }
 
     /// When something next happens by itself.
     pub fn next_event(&self) -> Option<Time> {
         let end = self.ends.peek().map(|Reverse((end, ..))| *end);
-        [end, self.state.next_wake(), next_wake(&self.state, self.now)]
-            .into_iter()
-            .flatten()
-            .min()
-            .map(|at| at.max(self.now))
+        [end, self.state.next_wake(), self.seen.wake()].into_iter().flatten().min().map(|at| at.max(self.now))
     }
 
     /// Moves to a time no later than the next event, and ends the jobs that are due.
     pub fn advance(&mut self, to: Time) {
-        if next_wake(&self.state, self.now).is_some_and(|wake| wake <= to) {
-            self.scope = Scope::Everything;
-        }
         self.now = self.now.max(to);
         while self.state.next_wake().is_some_and(|wake| wake <= self.now) {
             self.act(Action::Tick(pb::Tick {}));

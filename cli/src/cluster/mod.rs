@@ -50,6 +50,8 @@ enum Command {
     /// Inspect the controllers
     #[command(subcommand)]
     Cluster(ClusterCommand),
+    /// Replay a recorded workload through the scheduler, to try a policy
+    Simulate(crate::simulate::Arguments),
 }
 
 #[derive(Subcommand)]
@@ -75,6 +77,7 @@ pub fn main() -> ExitCode {
         Ok(Command::Controller { config }) => daemon::controller(&config),
         Ok(Command::Agent { config }) => daemon::agent(&config),
         Ok(Command::Cluster(ClusterCommand::Status { json })) => status::run(json),
+        Ok(Command::Simulate(arguments)) => return slurm::finish("berth", crate::simulate::run(&arguments)),
         Err(error) => return misuse(&error),
     };
     slurm::finish("berth", result.map(|()| ExitCode::SUCCESS).map_err(slurm::Error::new))

@@ -51,9 +51,7 @@ impl Liveness {
             if silent >= patience && node.responding {
                 findings.push(Finding::Silent(id));
             }
-            // A node that an operator has set down may still have jobs that wait for its word.
-            let is_settled = node.down.is_some() && node.used.cpus == 0;
-            if !is_settled && !node.incarnation.is_empty() {
+            if node.down.is_none() && !node.incarnation.is_empty() {
                 watched += 1;
                 // Lower than `patience`, since nodes lost at once were last heard up to a heartbeat apart.
                 missing.extend((silent >= patience / 2).then_some(id));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
 use berth_proto::{self as pb, command::Action, node_event};
-use berth_scheduler::{Interrupted, Ledger, Scope, next_wake, place_reservation, schedule};
+use berth_scheduler::{Interrupted, Ledger, Seen, place_reservation, schedule};
 use berth_state::{NodeId, State, Time};
 
 use super::batch::Batch;
@@ -71,12 +71,9 @@ pub struct Leader<R, S> {
     sessions: BTreeMap<NodeId, Session<S>>,
     liveness: Liveness,
     compactor: Compactor,
-    /// What the next pass must look at, if one is due.
-    pass: Option<Scope>,
-    /// The queues' count of arrivals at the end of the last pass.
-    arrivals: u64,
-    /// When the plan next calls for a pass.
-    planned_wake: Option<Time>,
+    seen: Seen,
+    /// The last pass ran out of room in its batch, or there has been none.
+    is_cut_short: bool,
 }
 
 impl<R, S: Clone> Leader<R, S> {
@@ -90,9 +87,8 @@ impl<R, S: Clone> Leader<R, S> {
             sessions: BTreeMap::new(),
             liveness: Liveness::default(),
             compactor: Compactor::default(),
-            pass: Some(Scope::Everything),
-            arrivals: 0,
-            planned_wake: None,
+            seen: Seen::default(),
+            is_cut_short: true,
         };
         if !leader.state.is_configured() {
             leader.decide(Action::Configure(founding.clone()));
@@ -111,9 +107,9 @@ impl<R, S: Clone> Leader<R, S> {
     /// How long the leader may sleep if no input comes.
     pub fn idle_ms(&self) -> u64 {
         let sweep = self.liveness.next_sweep_ms().saturating_sub(self.clock.steady_ms);
-        let wake = self.state.next_wake().into_iter().chain(self.planned_wake).min();
+        let wake = self.state.next_wake().into_iter().chain(self.seen.wake()).min();
         let timer = wake.map_or(u64::MAX, |time| time.ms_since(self.now()));
-        if self.pass.is_some() { 0 } else { sweep.min(timer) }
+        if self.is_cut_short { 0 } else { sweep.min(timer) }
     }
 
     pub fn handle(&mut self, input: Input<R, S>) {
@@ -134,16 +130,12 @@ impl<R, S: Clone> Leader<R, S> {
         if self.clock.steady_ms >= self.liveness.next_sweep_ms() {
             self.sweep();
         }
-        if self.has_timers_due() || self.planned_wake.is_some_and(|time| time <= self.now()) {
+        if self.has_timers_due() || self.seen.wake().is_some_and(|time| time <= self.now()) {
             self.tick();
         }
-        if let Some(scope) = self.pass {
-            let now = self.now();
-            let is_cut_short = schedule(self, now, scope).is_err() && !self.batch.has_room_for_starts();
-            self.pass = is_cut_short.then_some(Scope::Everything);
-            self.arrivals = self.state.queues().arrivals();
-            self.planned_wake = next_wake(&self.state, now);
-        }
+        let (now, mut seen) = (self.now(), self.seen);
+        self.is_cut_short = schedule(self, now, &mut seen).is_err() && !self.batch.has_room_for_starts();
+        self.seen = seen;
         for (node, orders) in mem::take(&mut self.outbox) {
             self.batch
                 .orders
@@ -155,7 +147,6 @@ impl<R, S: Clone> Leader<R, S> {
         // Its commit proves that this replica still led, and that all before it is committed too.
         if self.batch.commands.is_empty() {
             self.tick();
-            self.pass = None;
         }
         Some(mem::take(&mut self.batch))
     }
@@ -169,9 +160,6 @@ impl<R, S: Clone> Leader<R, S> {
                 self.outbox.entry(node).or_default().extend(orders::for_event(&self.state, event));
             }
         }
-        let frees_nothing =
-            matches!(command.action, Some(Action::Enqueue(_))) && self.pass != Some(Scope::Everything);
-        self.pass = Some(if frees_nothing { Scope::Since(self.arrivals) } else { Scope::Everything });
         self.batch.push(command, applied.reply.clone());
         applied.reply
     }

@@ -61,6 +61,12 @@ impl<L: Ledger> Pass<'_, L> {
             contender.missed(offer.head.line, self.decisions);
             return Ok(false);
         }
+        // A job with a reservation leaves all its queues, so its other shapes get their turn now.
+        let others: Vec<_> =
+            self.ways_to_run(job).into_iter().filter(|other| other.shape != fit.shape).collect();
+        if self.start_in_any(job, &others)? {
+            return Ok(true);
+        }
         let has_preempted = offer.may_preempt && self.preempt(job, &fit, class)?;
         if !has_preempted && !offer.may_reserve {
             contender.has_no_victims.insert(class);
@@ -101,21 +107,12 @@ impl<L: Ledger> Pass<'_, L> {
 
     /// True if the reservation changed.
     fn tend(&mut self, job: &Job, class: Class) -> Result<bool, Interrupted> {
-        let (state, Some(firm)) = (self.state(), job.firm.as_deref()) else { return Ok(false) };
-        let (site, line) = (state.site(), Line::of(state.policy(), job));
-        let shapes = job.shapes(site).into_iter().filter(|_| state.plain_reason(job).is_none());
-        let mut fits: Vec<_> = shapes.map(|shape| state.queues().fit(site, shape)).collect();
-        let class_in = |fit: &Fit| line.class(site, state.policy(), fit.shape.partition);
-        fits.sort_by_key(|fit| std::cmp::Reverse(class_in(fit)));
-        if let Some((start, class)) =
-            fits.iter().find_map(|fit| Some((self.start_now(job, fit, class_in(fit)).ok()?, class_in(fit))))
-        {
-            self.is_unsettled |= self.promises.first().is_some_and(|lowest| lowest.class < class);
-            self.decide(Action::Start(start))?;
-            self.review_promises();
+        let Some(firm) = job.firm.as_deref() else { return Ok(false) };
+        let mut fits = self.ways_to_run(job);
+        if self.start_in_any(job, &fits)? {
             return Ok(true);
         }
-
+        let (site, line) = (self.state().site(), Line::of(self.state().policy(), job));
         fits.retain(|fit| {
             site.partition(fit.shape.partition)
                 .is_some_and(|p| p.starts_jobs() && p.def.name == firm.partition)

@@ -34,39 +34,58 @@ pub trait Ledger {
 #[derive(Debug)]
 pub struct Interrupted;
 
-/// What may have changed since the last pass.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Scope {
+/// What the last pass saw, so that the next looks only at what has changed. The default has seen nothing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Seen {
+    arrivals: u64,
+    shifts: Option<u64>,
+    wake: Option<Time>,
+}
+
+impl Seen {
+    /// When a pass is due although nothing else happens: at the start of a reservation of either kind.
+    pub fn wake(&self) -> Option<Time> {
+        self.wake
+    }
+
+    fn scope(&self, state: &State, now: Time) -> Option<Scope> {
+        if self.shifts != Some(state.queues().shifts()) || self.wake.is_some_and(|wake| wake <= now) {
+            return Some(Scope::Everything);
+        }
+        (self.arrivals != state.queues().arrivals()).then_some(Scope::Since(self.arrivals))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Scope {
     Everything,
-    /// Nothing has come free, and jobs have arrived since the queues' count of arrivals was this.
+    /// Nothing has come free: only the shapes that jobs have arrived in since then.
     Since(u64),
 }
 
 /// Starts every job that can start without delaying a firm reservation, and keeps those up to date.
-pub fn schedule(ledger: &mut impl Ledger, now: Time, mut scope: Scope) -> Result<(), Interrupted> {
+pub fn schedule(ledger: &mut impl Ledger, now: Time, seen: &mut Seen) -> Result<(), Interrupted> {
     let mut rounds = 0;
-    loop {
-        let seen = ledger.state().queues().arrivals();
+    while let Some(scope) = seen.scope(ledger.state(), now) {
+        let arrivals = ledger.state().queues().arrivals();
+        *seen = Seen::default();
         let mut pass = Pass::new(ledger, now);
         pass.run(scope)?;
         rounds += u32::from(pass.is_unsettled);
-        scope = if pass.is_unsettled && rounds < MAX_ROUNDS {
-            Scope::Everything
-        } else if ledger.state().queues().arrivals() != seen {
-            Scope::Since(seen)
-        } else {
-            return Ok(());
-        };
+        if !pass.is_unsettled || rounds >= MAX_ROUNDS {
+            let state = pass.state();
+            let advance = state.reservations().map(|reservation| Time(reservation.start_ms));
+            let wake = pass
+                .promises
+                .iter()
+                .filter_map(|promise| promise.start)
+                .chain(advance)
+                .filter(|&at| at > now)
+                .min();
+            *seen = Seen { arrivals, shifts: Some(state.queues().shifts()), wake };
+        }
     }
-}
-
-/// When a pass is due although nothing else happens: at the start of a reservation of either kind.
-pub fn next_wake(state: &State, now: Time) -> Option<Time> {
-    let firm = state.firm_jobs().filter_map(|job| job.firm.as_ref()?.start_ms);
-    firm.chain(state.reservations().map(|reservation| reservation.start_ms))
-        .map(Time)
-        .filter(|&time| time > now)
-        .min()
+    Ok(())
 }
 
 /// Jobs compete for firm reservations within a partition, and there apart within each advance reservation.

@@ -1,9 +1,12 @@
 //! Turning a job that fits into the command that starts it.
 
-use berth_proto as pb;
-use berth_state::{Class, Fit, Job, Shape, State, Time, Tres};
+use std::cmp::Reverse;
+use std::sync::Arc;
 
-use super::{Ledger, Pass};
+use berth_proto::{self as pb, command::Action};
+use berth_state::{Class, Fit, Job, Line, Shape, State, Time, Tres};
+
+use super::{Interrupted, Ledger, Pass};
 use crate::search::{Search, overlooked_by};
 
 pub enum Miss {
@@ -40,6 +43,31 @@ fn seconds_until(end: Time, now: Time) -> u32 {
 }
 
 impl<L: Ledger> Pass<'_, L> {
+    fn class(&self, job: &Job, fit: &Fit) -> Class {
+        let state = self.state();
+        Line::of(state.policy(), job).class(state.site(), state.policy(), fit.shape.partition)
+    }
+
+    /// The job's shapes, highest tier first. None, if something other than resources holds it back.
+    pub(super) fn ways_to_run(&self, job: &Job) -> Vec<Arc<Fit>> {
+        let (state, site) = (self.state(), self.state().site());
+        let shapes = if state.plain_reason(job).is_none() { job.shapes(site) } else { Vec::new() };
+        let mut fits: Vec<_> = shapes.into_iter().map(|shape| state.queues().fit(site, shape)).collect();
+        fits.sort_by_key(|fit| Reverse(self.class(job, fit)));
+        fits
+    }
+
+    /// True if the job has started.
+    pub(super) fn start_in_any(&mut self, job: &Job, fits: &[Arc<Fit>]) -> Result<bool, Interrupted> {
+        let mut classes = fits.iter().map(|fit| (fit, self.class(job, fit)));
+        let found = classes.find_map(|(fit, class)| Some((self.start_now(job, fit, class).ok()?, class)));
+        let Some((start, class)) = found else { return Ok(false) };
+        self.is_unsettled |= self.promises.first().is_some_and(|lowest| lowest.class < class);
+        self.decide(Action::Start(start))?;
+        self.review_promises();
+        Ok(true)
+    }
+
     pub(super) fn start_now(&self, job: &Job, fit: &Fit, class: Class) -> Result<pb::Start, Miss> {
         let (state, now) = (self.state(), self.now);
         let partition =

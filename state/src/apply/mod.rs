@@ -62,6 +62,9 @@ impl State {
             None => step.decision(command).map_or_else(Into::into, |()| pb::Reply::default()),
         };
         step.spread_news();
+        if !matches!(command.action, Some(Action::Enqueue(_) | Action::Tick(_))) {
+            step.state.queues.note_shift();
+        }
         Applied { reply, events: step.events }
     }
 
@@ -98,6 +101,9 @@ impl Step<'_> {
                 Phase::Pending => drop(self.put(Job::clone(job))),
             }
             self.spread_news();
+            if is_too_late {
+                self.state.queues.note_shift();
+            }
         }
     }
 

@@ -27,7 +27,14 @@ impl Step<'_> {
                     node.down.take_if(|note| returns && note.user.is_empty());
                 });
             }
-            Kind::Silent(_) => self.state.change_node(id, |node| node.responding = false),
+            Kind::Silent(_) => {
+                // An operator who has set the node down wants no wait for the node timeout.
+                let is_down = node.down.is_some();
+                self.state.change_node(id, |node| node.responding = false);
+                if is_down {
+                    self.fail_jobs_on(id, true);
+                }
+            }
             Kind::TimedOut(_) => {
                 let note = self.note("Not responding", "");
                 self.state.change_node(id, |node| {

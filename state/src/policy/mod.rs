@@ -66,7 +66,14 @@ impl Policy {
     }
 
     pub(crate) fn next_recalculation(&self, site: &Site) -> Option<Time> {
-        (site.policy.period_s != 0).then(|| self.standing.at.plus_s(site.policy.period_s))
+        // Usage that is only reported need not decay in steps of less than a percent.
+        let pb::SitePolicy { period_s, half_life_s, .. } = site.policy;
+        let step_s = if self.usage_decides(site) { period_s } else { period_s.max(half_life_s / 100) };
+        (period_s != 0).then(|| self.standing.at.plus_s(step_s))
+    }
+
+    fn usage_decides(&self, site: &Site) -> bool {
+        site.policy.multifactor.is_some() || self.rules.has_budgets
     }
 
     /// Lets usage decay, and freezes the figures that priorities come from.
@@ -83,7 +90,7 @@ impl State {
 
     /// With no job to rank or to charge, a recalculation can wait for whatever command comes next.
     pub(crate) fn policy_wake(&self) -> Option<Time> {
-        let matters = self.site.policy.multifactor.is_some() || self.policy.rules.has_budgets;
+        let matters = self.policy.usage_decides(&self.site);
         self.policy.next_recalculation(&self.site).filter(|_| matters && self.unfinished != 0)
     }
 

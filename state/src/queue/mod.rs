@@ -86,6 +86,7 @@ pub struct Queues {
     /// Jobs that their size or their owner keeps out of one of their partitions.
     shut_out: OrdSet<JobId>,
     arrivals: u64,
+    shifts: u64,
 }
 
 impl Queues {
@@ -96,6 +97,15 @@ impl Queues {
     /// How many jobs have come, so that a pass can look only at what is new since the last.
     pub fn arrivals(&self) -> u64 {
         self.arrivals
+    }
+
+    /// Rises with every change, other than an arrival, after which a waiting job might start.
+    pub fn shifts(&self) -> u64 {
+        self.shifts
+    }
+
+    pub(crate) fn note_shift(&mut self) {
+        self.shifts += 1;
     }
 
     /// The shape held against the site, which costs nothing if some queued job has it.
@@ -227,9 +237,9 @@ impl Queues {
         }
     }
 
-    /// Without its jobs, and with its count of arrivals.
+    /// Without its jobs, and with its counts.
     pub(crate) fn emptied(&self) -> Self {
-        Self { arrivals: self.arrivals, ..Self::default() }
+        Self { arrivals: self.arrivals, shifts: self.shifts + 1, ..Self::default() }
     }
 }
 

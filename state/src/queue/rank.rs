@@ -5,10 +5,12 @@ use std::cmp::Reverse;
 use crate::{Claimant, Fit, Job, JobId, PartitionId, Policy, Site, Time};
 
 /// Where short jobs are preferred, a job counts as submitted later by this many times its time limit,
-const DELAY_PER_LIMIT: u64 = 8;
-/// but by at most this long, and by up to as long again for the part of its partition that it needs. So
-/// no job is overtaken by one submitted more than two days after it.
-const LONGEST_DELAY_MS: u64 = 24 * 3600 * 1000;
+const DELAY_PER_LIMIT: u64 = 16;
+/// but by at most this long,
+const LENGTH_DELAY_MS: u64 = 36 * 3600 * 1000;
+/// and by this long again times the part of its partition that it needs. So no job is ranked behind one
+/// that was submitted more than 60 hours after it.
+const WIDTH_DELAY_MS: u64 = 24 * 3600 * 1000;
 
 /// A firm reservation yields only to a job of a higher class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,8 +77,8 @@ impl Ticket {
             job.eligible.unwrap_or(job.submit)
         } else if site.settings.prefer_short {
             let all_cpus = site.partition(fit.shape.partition).map_or(1, |partition| partition.cpus.max(1));
-            let for_length = (u64::from(job.least_time_s()) * 1000 * DELAY_PER_LIMIT).min(LONGEST_DELAY_MS);
-            let for_width = LONGEST_DELAY_MS.saturating_mul(fit.least_tres.cpus.min(all_cpus)) / all_cpus;
+            let for_length = (u64::from(job.least_time_s()) * 1000 * DELAY_PER_LIMIT).min(LENGTH_DELAY_MS);
+            let for_width = WIDTH_DELAY_MS.saturating_mul(fit.least_tres.cpus.min(all_cpus)) / all_cpus;
             job.submit.plus_ms(for_length + for_width)
         } else {
             Time(0)
