@@ -174,7 +174,7 @@ mod tests {
     #[tokio::test]
     async fn a_stopped_job_ends_by_term() {
         let mut sleeper = Sleeper::default();
-        let attempt = Attempt { job: 1, number: 0 };
+        let attempt = Attempt { job: 1, number: 0, step: None };
         let launch = pb::Launch { script: "sleep 1d".into(), ..Default::default() };
         sleeper.act(attempt, Action::Start(launch.into()));
         sleeper.act(attempt, Action::Stop(pb::Stop::default()));

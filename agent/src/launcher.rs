@@ -2,22 +2,23 @@
 
 use berth_proto as pb;
 
-/// One run of one job.
+/// One run of one job's script, or this node's part of one of that run's steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Attempt {
     pub job: u64,
     pub number: u32,
+    pub step: Option<u32>,
 }
 
 impl From<pb::AttemptId> for Attempt {
     fn from(id: pb::AttemptId) -> Self {
-        Self { job: id.job, number: id.attempt }
+        Self { job: id.job, number: id.attempt, step: id.step }
     }
 }
 
 impl From<Attempt> for pb::AttemptId {
     fn from(attempt: Attempt) -> Self {
-        Self { job: attempt.job, attempt: attempt.number }
+        Self { job: attempt.job, attempt: attempt.number, step: attempt.step }
     }
 }
 

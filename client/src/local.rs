@@ -122,8 +122,13 @@ impl Local {
 
     /// Waits for a job or an array to end, through any outage shorter than the patience.
     pub fn wait(&self, job: u64) -> Result<u32, Error> {
+        self.wait_for(pb::WaitRequest { job, step: None })
+    }
+
+    /// The same, for a job or for one of its steps.
+    pub fn wait_for(&self, request: pb::WaitRequest) -> Result<u32, Error> {
         loop {
-            let failure = match self.runtime.block_on(self.client.clone().wait(pb::WaitRequest { job })) {
+            let failure = match self.runtime.block_on(self.client.clone().wait(request)) {
                 Ok(reply) => return Ok(reply.into_inner().status),
                 Err(status) if is_transient(&status) => status,
                 Err(status) => return Err(Error::Refused(status)),

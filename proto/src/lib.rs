@@ -33,3 +33,18 @@ impl From<Refusal> for Reply {
         Self { refusals: vec![refusal], ..Self::default() }
     }
 }
+
+impl Exit {
+    /// What a shell would report.
+    pub fn shell_status(&self) -> u32 {
+        if self.signal != 0 { self.signal.saturating_add(128) } else { self.code.max(self.lost.into()) }
+    }
+
+    /// The end of two parts of a step, as one.
+    pub fn joined(self, other: &Self) -> Self {
+        let (lost, timed_out) = (self.lost || other.lost, self.timed_out || other.timed_out);
+        let run_ms = self.run_ms.max(other.run_ms);
+        let worse = if other.shell_status() > self.shell_status() { other.clone() } else { self };
+        Self { lost, timed_out, run_ms, ..worse }
+    }
+}

@@ -36,6 +36,8 @@ pub fn text(cause: Cause) -> &'static str {
         Cause::ReservationDenied => "Access denied to requested reservation",
         Cause::ReservationBusy => "Requested reservation is in use",
         Cause::NodesBusy => "Requested nodes are busy",
+        Cause::StepCpus => "More processors requested than permitted",
+        Cause::StepMemory => "Memory required by task is not available",
         Cause::OverCapacity | Cause::Stale => "Resource temporarily unavailable",
     }
 }

@@ -14,6 +14,8 @@ pub(crate) struct Actor<'a> {
     pub coordinates: Vec<String>,
     /// The compute node that is speaking for itself.
     pub node: Option<NodeId>,
+    /// The compute node that the request came through.
+    pub via: Option<NodeId>,
     /// False for a node that speaks only for itself.
     pub may_own_jobs: bool,
 }
@@ -68,6 +70,7 @@ impl State {
                 is_administrator: level == AdminLevel::Administrator,
                 coordinates: self.policy.coordinated_by(&user.name),
                 node: None,
+                via: None,
                 may_own_jobs: true,
             });
         };
@@ -81,6 +84,7 @@ impl State {
             is_administrator: false,
             coordinates: Vec::new(),
             node: is_administrator.then_some(node),
+            via: Some(node),
             may_own_jobs,
         })
     }

@@ -35,6 +35,7 @@ pub struct Job {
     pub verdict: Option<pb::Verdict>,
     pub exit: Option<Box<pb::Exit>>,
     pub content: JobContent,
+    pub steps: Option<Arc<crate::Steps>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -123,7 +124,7 @@ impl Job {
     }
 
     pub fn attempt_id(&self) -> pb::AttemptId {
-        pb::AttemptId { job: self.id.0, attempt: self.attempt }
+        pb::AttemptId { job: self.id.0, attempt: self.attempt, step: None }
     }
 
     /// The partitions that the job may start in, or the one that it did start in.

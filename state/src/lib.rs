@@ -27,6 +27,7 @@ mod resources;
 mod select;
 mod site;
 mod snapshot;
+mod steps;
 mod store;
 mod tasks;
 #[cfg(test)]
@@ -38,7 +39,7 @@ use std::sync::Arc;
 use berth_proto as pb;
 use imbl::{OrdMap, OrdSet, Vector};
 
-pub use apply::{Applied, Event, MAX_CONTENT_BYTES};
+pub use apply::{Applied, Event, MAX_CONTENT_BYTES, StepChange};
 pub use array::Array;
 pub use claims::{Claim, Claims, Holder};
 pub use content::{Contents, Digest};
@@ -57,6 +58,7 @@ pub use site::{
     Hardware, MAX_CPUS_PER_NODE, MAX_GPUS_PER_NODE, Partition, Site, check_node, threads_per_cpu_core,
 };
 pub use snapshot::{CorruptRecord, Restore};
+pub use steps::{Steps, step_state};
 pub use tasks::TaskSet;
 pub use tres::Tres;
 

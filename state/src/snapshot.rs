@@ -157,6 +157,7 @@ impl From<&Job> for pb::Job {
             shares: job.shares.to_vec(),
             verdict: job.verdict,
             exit: job.exit.as_deref().cloned(),
+            steps: job.steps.as_ref().map(|steps| steps.record()),
             script: job.content.script.to_vec(),
             environment: job.content.environment.to_vec(),
             environment_changes: job.content.environment_changes.to_vec(),
@@ -193,6 +194,7 @@ impl TryFrom<pb::Job> for Job {
             shares: job.shares.into(),
             verdict: job.verdict,
             exit: job.exit.map(Box::new),
+            steps: job.steps.map(|steps| Arc::new(crate::Steps::restore(steps))),
             content: JobContent {
                 script: digest(&job.script)?,
                 environment: digest(&job.environment)?,

@@ -50,5 +50,6 @@ pub fn prepare(attempt: Attempt, mut launch: pb::Launch, host: &Host) -> Result<
         login_environment: env::needs_login(&launch.environment),
         time_limit_s: spec.time_limit_s,
         kill_wait_s: launch.kill_wait_s,
+        shepherd: false,
     })
 }

@@ -86,7 +86,7 @@ mod tests {
     fn a_result_outlasts_rewrites_and_a_torn_entry_in_a_file_that_stays_small() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("results");
-        let attempt = |job| Attempt { job, number: 0 };
+        let attempt = |job| Attempt { job, number: 0, step: None };
         let exit = pb::Exit { code: 7, ..Default::default() };
         let mut results = Results::open(path.clone()).unwrap();
         results.keep(attempt(1), &exit).unwrap();

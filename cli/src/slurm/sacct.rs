@@ -4,12 +4,12 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use berth_proto::query_request::Table;
-use berth_proto::{AccountingTable, JobFilter, StepRef};
+use berth_proto::{AccountingTable, JobFilter};
 use berth_slurm::format::{Clock, Command, Layout, Units, sacct_layout, sacct_names};
 use berth_slurm::getopt::{Given, Item, Opt, Parser};
 use berth_slurm::hostlist;
 use berth_slurm::text::quoted;
-use berth_slurm::values::{Direction, parse_date, parse_job_ref, parse_job_states};
+use berth_slurm::values::{Direction, parse_date, parse_job_ref, parse_job_states, parse_step_ref};
 use nix::unistd::{Group, getuid};
 
 use super::listing::{Listing, NO_FEDERATION, NO_TRACE, TEXT_ONLY, filled, list, variable};
@@ -17,7 +17,7 @@ use super::{Error, finish, print, print_version, uid_of};
 
 const HELP: &str = "\
 Usage: sacct [OPTION...]
-Lists the jobs that match every filter given, each with the step that ran its script.
+Lists the jobs that match every filter given, each with its steps.
 By default, your own jobs since midnight.
 
   -j, --jobs=IDS           these jobs, arrays, tasks or steps, from any time
@@ -238,16 +238,9 @@ impl Request {
 
     fn add_job(&mut self, text: &str) -> Result<(), Error> {
         let invalid = || Error::note(format!("fatal: Bad job/step specified: {text}"));
-        let (job, step) = text.split_once('.').map_or((text, None), |(job, step)| (job, Some(step)));
-        let job = parse_job_ref(job).map_err(|_| invalid())?;
-        match step {
-            None => self.filter.jobs.push(job),
-            Some(step)
-                if matches!(step, "batch" | "extern" | "interactive") || step.parse::<u32>().is_ok() =>
-            {
-                self.table.steps.push(StepRef { job: Some(job), step: step.to_owned() });
-            }
-            Some(_) => return Err(invalid()),
+        match parse_step_ref(text) {
+            Some(step) => self.table.steps.push(step.map_err(|_| invalid())?),
+            None => self.filter.jobs.push(parse_job_ref(text).map_err(|_| invalid())?),
         }
         Ok(())
     }

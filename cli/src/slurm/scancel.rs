@@ -3,10 +3,12 @@
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use berth_proto::{Cause, JobFilter, change};
+use berth_proto::{Cause, JobFilter, StepRef, StopSteps, change};
 use berth_slurm::getopt::{Given, Item, Opt, Parser};
-use berth_slurm::values::{ValueError, format_job_ref, parse_job_refs, parse_job_states, split_list};
-use berth_slurm::{input, refusal};
+use berth_slurm::values::{
+    ValueError, format_job_ref, parse_job_refs, parse_job_states, parse_step_ref, split_list,
+};
+use berth_slurm::{hostlist, input, refusal};
 
 use super::{
     Error, finish, from_environment, print, print_version, require_this_cluster, send_change, uid_of,
@@ -15,8 +17,8 @@ use super::{
 const COMMAND: &str = "scancel";
 
 const HELP: &str = "\
-Usage: scancel [OPTION...] [JOB[_TASKS]...]
-Cancels the jobs that are named, and that match every filter given.
+Usage: scancel [OPTION...] [JOB[_TASKS][.STEP]...]
+Cancels the jobs or steps that are named, and that match every filter given.
 
   -A, --account=NAME       jobs of this account
   -q, --qos=NAME           jobs of this QOS
@@ -93,6 +95,7 @@ const VARIABLES: [(&str, &str); 10] = [
 #[derive(Default)]
 struct Request {
     filter: JobFilter,
+    steps: Vec<StepRef>,
     /// The states asked for are ones that no job can be in.
     matches_nothing: bool,
     verbose: bool,
@@ -117,7 +120,11 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
     if request.matches_nothing {
         return Ok(ExitCode::SUCCESS);
     }
-    if request.filter == JobFilter::default() {
+    let has_filter = JobFilter { jobs: Vec::new(), ..request.filter.clone() } != JobFilter::default();
+    if has_filter && !request.steps.is_empty() {
+        return Err(Error::new("a step is named by its id alone, without filters"));
+    }
+    if request.filter == JobFilter::default() && request.steps.is_empty() {
         return Err(Error::new("No job identification provided"));
     }
     request.send()
@@ -155,13 +162,19 @@ impl Request {
     }
 
     fn add_jobs(&mut self, word: &str) -> Result<(), Error> {
-        let invalid = |error: ValueError| match word.split_once('.') {
-            Some((job, _)) if parse_job_refs(job).is_ok() => {
-                Error::new(format!("Invalid job id {word} (jobs have no steps to cancel)"))
+        let invalid = |error: ValueError| Error::new(format!("Invalid job id {word} ({error})"));
+        if !word.contains('.') {
+            self.filter.jobs.extend(parse_job_refs(word).map_err(invalid)?);
+            return Ok(());
+        }
+        for item in hostlist::split(word) {
+            match parse_step_ref(item).transpose().map_err(invalid)? {
+                // A job ends with its script.
+                Some(StepRef { job, step }) if step == "batch" => self.filter.jobs.extend(job),
+                Some(step) => self.steps.push(step),
+                None => self.filter.jobs.extend(parse_job_refs(item).map_err(invalid)?),
             }
-            _ => Error::new(format!("Invalid job id {word} ({error})")),
-        };
-        self.filter.jobs.extend(parse_job_refs(word).map_err(invalid)?);
+        }
         Ok(())
     }
 
@@ -169,8 +182,12 @@ impl Request {
         for job in self.filter.jobs.iter().filter(|_| self.verbose) {
             Error::note(format!("Terminating job {}", format_job_ref(job))).report(COMMAND);
         }
-        let refusals = send_change(change::Kind::Cancel(self.filter))
-            .map_err(|error| Error::cluster("Kill job error: ", error))?;
+        let steps = (!self.steps.is_empty()).then_some(StopSteps { steps: self.steps, signal: 0 });
+        let jobs = (self.filter != JobFilter::default()).then_some(self.filter);
+        let mut refusals = Vec::new();
+        for change in steps.map(change::Kind::StopSteps).into_iter().chain(jobs.map(change::Kind::Cancel)) {
+            refusals.extend(send_change(change).map_err(|error| Error::cluster("Kill job error: ", error))?);
+        }
         let mut code = ExitCode::SUCCESS;
         for refusal in refusals {
             let words = match refusal.cause() {

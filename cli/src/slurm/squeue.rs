@@ -8,7 +8,7 @@ use berth_proto::{JobFilter, JobState, QueueTable, SortKey};
 use berth_slurm::format::{Command, Layout, SQUEUE, Units};
 use berth_slurm::getopt::{Given, Item, Opt, Parser};
 use berth_slurm::hostlist;
-use berth_slurm::values::{parse_job_refs, parse_job_states, parse_number, split_list};
+use berth_slurm::values::{parse_job_refs, parse_job_states, parse_number, parse_step_ref, split_list};
 use nix::unistd::{gethostname, getuid};
 
 use super::listing::{
@@ -25,6 +25,7 @@ Lists the jobs that match every filter given.
   -j, --jobs=IDS           these jobs, arrays or tasks
   -n, --name=NAMES         jobs with these names
   -p, --partition=NAMES    jobs in these partitions
+  -s, --steps[=IDS]        their running steps, or only these, as in 17.0
   -t, --states=STATES      jobs in these states, or all; by default PD,R,CG
   -u, --user=USERS         jobs of these users
       --me                 your own jobs
@@ -46,6 +47,7 @@ Lists the jobs that match every filter given.
 
 const DEFAULT_FORMAT: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
 const LONG_FORMAT: &str = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";
+const STEP_FORMAT: &str = "%.15i %.8j %.9P %.8u %.9M %N";
 const START_FORMAT: &str = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R";
 
 #[derive(Clone, Copy)]
@@ -53,6 +55,7 @@ enum Flag {
     Account,
     Qos,
     Jobs,
+    Steps,
     Name,
     Partition,
     States,
@@ -110,7 +113,7 @@ static OPTIONS: &[Opt<Flag>] = &[
     Opt::value("licenses", Flag::Refused("berth has no licenses")).short('L'),
     Opt::value("qos", Flag::Qos).short('q'),
     Opt::value("reservation", Flag::Refused("berth has no named reservations")).short('R'),
-    Opt::optional("steps", Flag::Refused("a job's only step is its script")).short('s'),
+    Opt::optional("steps", Flag::Steps).short('s'),
     Opt::flag("verbose", Flag::Refused(NO_TRACE)).short('v'),
 ];
 
@@ -161,15 +164,19 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
             Item::Operand(word) if std::mem::take(&mut request.awaits_jobs) => {
                 request.add_jobs(&word.to_string_lossy())?
             }
+            Item::Operand(word) if request.table.row_per_step => {
+                request.add_steps(&word.to_string_lossy())?
+            }
             Item::Operand(word) => return Err(unrecognized(&word)),
         }
     }
-    let layout = request.layout(listing.dated)?;
+    let layout =
+        if request.table.row_per_step { request.step_layout()? } else { request.layout(listing.dated)? };
     listing.query.columns = layout.fields("raw_id");
     listing.query.order = request.order()?;
     listing.query.filter = Some(JobFilter { states: request.states(), ..request.filter.clone() });
     let must_exist = request.filter.jobs.len() == 1;
-    listing.query.table = Some(Table::Queue(QueueTable { must_exist, ..request.table }));
+    listing.query.table = Some(Table::Queue(QueueTable { must_exist, ..request.table.clone() }));
     listing.repeat(|listing| {
         listing.print(
             |out, cluster| listing.write_head(out, cluster, &layout),
@@ -186,6 +193,7 @@ impl Request {
             Flag::Qos => self.filter.qos = list(given)?,
             Flag::Jobs if given.value.is_none() => self.awaits_jobs = true,
             Flag::Jobs => self.add_jobs(&text)?,
+            Flag::Steps => self.add_steps(&text)?,
             Flag::Name => self.filter.names = list(given)?,
             Flag::Partition => self.filter.partitions = list(given)?,
             Flag::States => {
@@ -221,6 +229,33 @@ impl Request {
         let invalid = |error| Error::new(format!("Invalid job id: {error}"));
         self.filter.jobs.extend(parse_job_refs(text).map_err(invalid)?);
         Ok(())
+    }
+
+    fn add_steps(&mut self, text: &str) -> Result<(), Error> {
+        self.table.row_per_step = true;
+        for word in split_list(text) {
+            let step = parse_step_ref(word).and_then(Result::ok);
+            let step = step.ok_or_else(|| Error::new(format!("Invalid job step id: {word}")))?;
+            self.filter.jobs.extend(step.job.clone());
+            self.table.steps.push(step);
+        }
+        Ok(())
+    }
+
+    /// Two letters mean something else for a step.
+    fn step_layout(&self) -> Result<Layout, Error> {
+        let mut layout = self.format.layout(&SQUEUE)?.map_or_else(|| SQUEUE.letters(STEP_FORMAT), Ok)?;
+        for column in &mut layout.columns {
+            match column.field {
+                "id" => column.header = "STEPID",
+                "task_count" => column.field = "step_tasks",
+                "raw_id" if self.format.letters.is_some() => {
+                    (column.field, column.header) = ("step_tasks", "TASKS")
+                }
+                _ => {}
+            }
+        }
+        Ok(layout)
     }
 
     fn layout(&self, long: bool) -> Result<Layout, Error> {

@@ -22,6 +22,7 @@ pub struct Link {
 pub enum Write {
     Submit(Box<Submission>),
     Change(Box<pb::Change>),
+    StartStep(Box<pb::StartStep>),
 }
 
 pub enum Input<R, S> {
@@ -156,7 +157,8 @@ impl<R, S: Clone> Leader<R, S> {
         let applied = self.state.apply(&command);
         for event in &applied.events {
             // A node that is away gets its orders when it says hello.
-            if let Some(node) = orders::addressee(event).filter(|node| self.sessions.contains_key(node)) {
+            for node in orders::addressees(event).into_iter().filter(|node| self.sessions.contains_key(node))
+            {
                 self.outbox.entry(node).or_default().extend(orders::for_event(&self.state, event));
             }
         }
@@ -193,6 +195,7 @@ impl<R, S: Clone> Leader<R, S> {
             Write::Submit(submission) => {
                 Action::Enqueue(self.compactor.compact(self.state.contents(), uid, *submission))
             }
+            Write::StartStep(start) => Action::StartStep(*start),
             Write::Change(mut change) => {
                 if let Some(pb::change::Kind::Reserve(request)) = &mut change.kind {
                     place_reservation(&self.state, self.now(), request);

@@ -3,43 +3,67 @@
 use std::collections::BTreeSet;
 
 use berth_proto::{self as pb, order::Kind};
-use berth_state::{Event, Job, NodeId, State, environment};
+use berth_state::{Event, Job, NodeId, State, StepChange, environment};
 
-/// A job and attempt, in a form that sorts.
-pub type Attempt = (u64, u32);
+/// A job, an attempt and perhaps a step, in a form that sorts.
+pub type Attempt = (u64, u32, Option<u32>);
 
 pub fn key(attempt: &pb::AttemptId) -> Attempt {
-    (attempt.job, attempt.attempt)
+    (attempt.job, attempt.attempt, attempt.step)
 }
 
-fn order((job, attempt): Attempt, kind: Kind) -> pb::Order {
-    pb::Order { attempt: Some(pb::AttemptId { job, attempt }), kind: Some(kind) }
+fn order((job, attempt, step): Attempt, kind: Kind) -> pb::Order {
+    pb::Order { attempt: Some(pb::AttemptId { job, attempt, step }), kind: Some(kind) }
 }
 
 pub fn acknowledge(attempt: Attempt) -> pb::Order {
     order(attempt, Kind::Acknowledge(true))
 }
 
-fn launch(state: &State, job: &Job) -> Kind {
-    let content = |digest| state.contents().get(job.owner.uid, digest).unwrap_or_default();
-    let (base, changes) = (content(job.content.environment), content(job.content.environment_changes));
+/// What every launch says of its job.
+fn describe(state: &State, job: &Job) -> pb::Launch {
     let site = state.site();
-    Kind::Launch(pb::Launch {
-        job: Some(job.into()),
+    pb::Launch {
+        job: Some((&Job { steps: None, ..job.clone() }).into()),
         node_names: job.nodes().map(|node| site.node_name(node).to_owned()).collect(),
-        script: content(job.content.script),
-        environment: if changes.is_empty() { base } else { environment::merge(&base, &changes).into() },
         cluster_name: site.name().to_owned(),
         kill_wait_s: site.settings.kill_wait_s,
         array: job.array.as_ref().and_then(|part| state.array(part.id)).map(|array| array.summary()),
+        ..pb::Launch::default()
+    }
+}
+
+fn launch_step(state: &State, job: &Job, step: &pb::Step) -> Kind {
+    let mut launch = pb::Launch { step: Some(step.clone()), ..describe(state, job) };
+    // The allocation's secret is for its first node alone.
+    launch.job.iter_mut().flat_map(|job| &mut job.spec).for_each(|spec| spec.client = None);
+    Kind::Launch(launch)
+}
+
+fn of_step(job: &Job, number: u32) -> Attempt {
+    (job.id.0, job.attempt, Some(number))
+}
+
+fn launch(state: &State, job: &Job) -> Kind {
+    let content = |digest| state.contents().get(job.owner.uid, digest).unwrap_or_default();
+    let (base, changes) = (content(job.content.environment), content(job.content.environment_changes));
+    Kind::Launch(pb::Launch {
+        script: content(job.content.script),
+        environment: if changes.is_empty() { base } else { environment::merge(&base, &changes).into() },
+        ..describe(state, job)
     })
 }
 
-/// The node that an event concerns, if any.
-pub fn addressee(event: &Event) -> Option<NodeId> {
+/// The nodes that an event concerns.
+pub fn addressees(event: &Event) -> Vec<NodeId> {
     match event {
-        Event::Started(job) | Event::Stopping(job) | Event::TimeLimitChanged(job) => job.batch_host(),
-        Event::Recorded(_) => None,
+        Event::Started(job) | Event::Stopping(job) | Event::TimeLimitChanged(job) => {
+            job.script_node().into_iter().collect()
+        }
+        Event::Step(job, number, _) => {
+            job.step(*number).iter().flat_map(|step| &step.running_on).copied().map(NodeId).collect()
+        }
+        Event::Recorded(_) => Vec::new(),
     }
 }
 
@@ -48,9 +72,22 @@ pub fn for_event(state: &State, event: &Event) -> Option<pb::Order> {
         Event::Started(job) => (job, launch(state, job)),
         Event::Stopping(job) => (job, Kind::Stop(pb::Stop { verdict: job.verdict })),
         Event::TimeLimitChanged(job) => (job, Kind::TimeLimitS(job.spec.time_limit_s)),
+        Event::Step(job, number, change) => {
+            let kind = match *change {
+                StepChange::Started => launch_step(state, job, job.step(*number)?),
+                StepChange::Stopping => Kind::Stop(stop_step(job)),
+            };
+            return Some(order(of_step(job, *number), kind));
+        }
         Event::Recorded(_) => return None,
     };
     Some(order(key(&job.attempt_id()), kind))
+}
+
+/// A step that is stopped on its own, or whose script has ended, is simply cancelled.
+fn stop_step(job: &Job) -> pb::Stop {
+    let cancelled = pb::Verdict { state: pb::JobState::Cancelled.into(), ..pb::Verdict::default() };
+    pb::Stop { verdict: job.verdict.or(Some(cancelled)) }
 }
 
 /// The orders for a node that holds `held`, and those of its attempts that the cluster has given up on.
@@ -60,7 +97,7 @@ pub fn reconcile(
     mut held: BTreeSet<Attempt>,
 ) -> (Vec<pb::Order>, BTreeSet<Attempt>) {
     let mut orders = Vec::new();
-    for job in state.jobs_on(node).filter(|job| job.batch_host() == Some(node)) {
+    for job in state.jobs_on(node).filter(|job| job.script_node() == Some(node)) {
         let attempt = key(&job.attempt_id());
         let kind = match (held.remove(&attempt), job.verdict) {
             (_, verdict @ Some(_)) => Kind::Stop(pb::Stop { verdict }),
@@ -68,6 +105,16 @@ pub fn reconcile(
             (false, None) => launch(state, job),
         };
         orders.push(order(attempt, kind));
+    }
+    for job in state.jobs_on(node) {
+        for step in job.running_steps().filter(|step| step.running_on.contains(&node.0)) {
+            let part = of_step(job, step.number);
+            match (held.remove(&part), step.stopping) {
+                (_, true) => orders.push(order(part, Kind::Stop(stop_step(job)))),
+                (false, false) => orders.push(order(part, launch_step(state, job, step))),
+                (true, false) => {}
+            }
+        }
     }
     orders.extend(held.iter().map(|&stray| order(stray, Kind::Stop(pb::Stop::default()))));
     (orders, held)

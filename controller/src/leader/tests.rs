@@ -58,7 +58,8 @@ impl World {
         let (link, model) =
             (Link { node: NodeId(node), serial: self.serials }, &mut self.nodes[node as usize]);
         model.link = Some(link.serial);
-        let attempts = model.held.keys().map(|&(job, attempt)| pb::AttemptId { job, attempt }).collect();
+        let attempts =
+            model.held.keys().map(|&(job, attempt, step)| pb::AttemptId { job, attempt, step }).collect();
         let hello = pb::Hello { incarnation: format!("boot{}", model.boots), attempts };
         self.leader.handle(Input::Hello { link, hello, orders_to: link });
         self.report(node);
@@ -68,8 +69,10 @@ impl World {
     fn report(&mut self, node: u32) {
         let model = &self.nodes[node as usize];
         let Some(serial) = model.link else { return };
-        let report =
-            |&(job, attempt)| pb::Report { attempt: Some(pb::AttemptId { job, attempt }), exit: None };
+        let report = |&(job, attempt, step)| pb::Report {
+            attempt: Some(pb::AttemptId { job, attempt, step }),
+            exit: None,
+        };
         let reports =
             model.held.iter().filter(|(_, ended)| **ended).map(|(attempt, _)| report(attempt)).collect();
         self.leader.handle(Input::Reports { link: Link { node: NodeId(node), serial }, reports });

@@ -11,6 +11,7 @@ use berth_state::{Job, JobId, Matcher, Time};
 use berth_storage::HistoryQuery;
 use tonic::Status;
 
+use super::queue::is_named;
 use super::{Output, Plan, Source, Stop};
 
 /// The history has no order, so an answer is held, encoded, until it can be sorted.
@@ -32,12 +33,8 @@ pub fn write(
     plan: &Plan<Jobs>,
     out: &mut Output,
 ) -> Result<(), Stop> {
-    let batch_steps =
-        table.steps.iter().filter(|step| step.step == "batch").filter_map(|step| step.job.clone());
-    let jobs: Vec<_> = filter.jobs.iter().cloned().chain(batch_steps).collect();
-    if jobs.is_empty() && !table.steps.is_empty() {
-        return Ok(());
-    }
+    let of_steps = table.steps.iter().filter_map(|step| step.job.clone());
+    let jobs: Vec<_> = filter.jobs.iter().cloned().chain(of_steps).collect();
     let window = Window::new(table, context.now, !jobs.is_empty());
     let any_state = pb::JobFilter { jobs, states: Vec::new(), ..filter.clone() };
     let wanted = Matcher::new(context.state, &any_state);
@@ -50,9 +47,16 @@ pub fn write(
             return Ok(());
         }
         let own_row = table.steps.is_empty() || (!filter.jobs.is_empty() && whole.matches(job));
-        let step_row = !table.without_steps && job.start.is_some();
         let (only, from) = (wanted.tasks(job), encoder.mark());
-        encode(&mut encoder, plan, &JobRow::new(context, job, only.as_ref()), own_row, step_row);
+        let row = JobRow::new(context, job, only.as_ref());
+        if own_row {
+            plan.columns.iter().for_each(|field| encoder.push(&(field.get)(&row)));
+        }
+        let steps = (!table.without_steps).then(|| row.steps()).into_iter().flatten();
+        for step in steps.filter(|step| own_row || is_named(step, &table.steps)) {
+            let values = plan.columns.iter().map(|field| field.step.map_or(Value::Absent, |get| get(&step)));
+            values.for_each(|value| encoder.push(&value));
+        }
         let task = (job.origin(), job.array.as_ref().map_or(0, |part| part.tasks.first()));
         entries.push(Entry { task, attempt: job.attempt, from, to: encoder.mark() });
         check_size(encoder.bytes() + entries.len() * size_of::<Entry>())
@@ -75,15 +79,6 @@ pub fn write(
         entries.dedup_by_key(|entry| entry.task);
     }
     entries.iter().try_for_each(|entry| out.copy(&encoder, entry.from, entry.to))
-}
-
-fn encode(encoder: &mut Encoder, plan: &Plan<Jobs>, row: &JobRow, own_row: bool, step_row: bool) {
-    if own_row {
-        plan.columns.iter().for_each(|field| encoder.push(&(field.get)(row)));
-    }
-    if step_row {
-        plan.columns.iter().for_each(|field| encoder.push(&field.step.map_or(Value::Absent, |get| get(row))));
-    }
 }
 
 fn check_size(bytes: usize) -> Result<(), Status> {

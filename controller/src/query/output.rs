@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use berth_proto as pb;
 use berth_slurm::fields::wire::{Encoder, Mark};
-use berth_slurm::fields::{Field, Table};
+use berth_slurm::fields::{Field, JobRow, Jobs, Table};
 use tonic::Status;
 
 /// Why an answer ends early.
@@ -42,6 +42,13 @@ impl<'a> Output<'a> {
         for field in columns {
             self.encoder.push(&(field.get)(row));
         }
+        Ok(())
+    }
+
+    /// A step shows its job's value where it has none of its own.
+    pub fn step_row(&mut self, columns: &[&Field<Jobs>], row: &JobRow) -> Result<(), Stop> {
+        self.make_room()?;
+        columns.iter().for_each(|field| self.encoder.push(&field.step.unwrap_or(field.get)(row)));
         Ok(())
     }
 

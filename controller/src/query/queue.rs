@@ -55,12 +55,25 @@ pub fn write(
 
     for row in order::sort(&rows, &plan.order).map(|position| &rows[position]) {
         match row.tasks {
+            _ if table.row_per_step => (row.running_steps())
+                .filter(|step| table.steps.is_empty() || is_named(step, &table.steps))
+                .try_for_each(|step| out.step_row(&plan.columns, &step))?,
             Tasks::Many(tasks) if table.row_per_task => (tasks.iter())
                 .try_for_each(|task| out.row(&plan.columns, &JobRow { tasks: Tasks::One(task), ..*row }))?,
             _ => out.row(&plan.columns, row)?,
         }
     }
     Ok(())
+}
+
+/// Whether the row of a step is one of `named`.
+pub fn is_named(row: &JobRow, named: &[pb::StepRef]) -> bool {
+    let is_job = |job: &pb::JobRef| match TaskSet::from_runs(&job.tasks).filter(|_| !job.tasks.is_empty()) {
+        None => job.id == row.job.id.0 || job.id == row.job.origin().0,
+        Some(mut tasks) => job.id == row.job.origin().0 && !tasks.take(&row.job.task_set()).is_empty(),
+    };
+    let suffix = row.step_suffix();
+    named.iter().any(|named| named.step == suffix && named.job.as_ref().is_some_and(is_job))
 }
 
 /// False if live state has all that the filter names: one job, or one task.

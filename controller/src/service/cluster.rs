@@ -45,8 +45,10 @@ impl Cluster for Services {
         let mut changes = self.replica.changes();
         let mut at = self.barrier().await?;
         speaker.check_may_read(&at.state)?;
-        while at.state.knows(id) {
-            if let Some(status) = at.state.wait_status(id) {
+        let step = request.get_ref().step;
+        while at.state.knows(id) || step.is_some() {
+            let status = step.map_or_else(|| at.state.wait_status(id), |step| at.state.step_status(id, step));
+            if let Some(status) = status {
                 return Ok(Response::new(pb::WaitReply { status }));
             }
             // A wait can last for days, and must not keep an old state alive.
@@ -102,6 +104,7 @@ impl Services {
                 }
                 Write::Change(Box::new(change))
             }
+            write_request::Kind::StartStep(start) => Write::StartStep(Box::new(start)),
             write_request::Kind::Submit(submit) => {
                 let past_jobs =
                     match submit.request.as_ref().and_then(|request| request.dependencies.as_ref()) {

@@ -58,6 +58,8 @@ pub struct JobRow<'a> {
     pub job: &'a Job,
     pub tasks: Tasks<'a>,
     pub partitions: &'a [String],
+    /// In the row of a numbered step.
+    pub step: Option<&'a pb::Step>,
 }
 
 impl<'a> JobRow<'a> {
@@ -69,7 +71,7 @@ impl<'a> JobRow<'a> {
             (None, Some(&state::Tasks::One(task))) => Tasks::One(task),
             (None, None) => Tasks::None,
         };
-        Self { context, job, tasks, partitions: job.partitions() }
+        Self { context, job, tasks, partitions: job.partitions(), step: None }
     }
 
     pub(super) fn full_id(&self) -> Value<'a> {
@@ -80,8 +82,8 @@ impl<'a> JobRow<'a> {
         }
     }
 
-    pub(super) fn batch_id(&self) -> Value<'a> {
-        Value::text(format!("{}.batch", self.job))
+    pub(super) fn step_id(&self) -> Value<'a> {
+        Value::text(format!("{}.{}", self.job, self.step_suffix()))
     }
 
     pub(super) fn first_task(&self) -> u32 {
@@ -213,9 +215,9 @@ impl<'a> JobRow<'a> {
         Some(held(&self.job.shares)).filter(|tres| tres.nodes > 0).map(|tres| self.billed(tres))
     }
 
-    /// What the batch step has: the job's share of its first node.
+    /// What a step has.
     pub(super) fn in_batch(&self) -> Tres {
-        Tres { billing: 0, ..held(self.job.shares.get(..1).unwrap_or_default()) }
+        Tres { billing: 0, ..held(self.step_shares()) }
     }
 
     pub(super) fn cpus(&self) -> u64 {
@@ -254,7 +256,7 @@ impl<'a> JobRow<'a> {
 
     /// A job that ends before it starts counts as starting then.
     pub(super) fn start(&self) -> Option<Time> {
-        self.job.start.or(self.job.end)
+        self.step_start().or(self.job.end)
     }
 
     /// The begin time of a job that waits for nothing else.
@@ -286,7 +288,7 @@ impl<'a> JobRow<'a> {
     }
 
     pub(super) fn elapsed(&self) -> u64 {
-        self.seconds_between(self.job.start, self.job.end)
+        self.seconds_between(self.step_start(), self.end())
     }
 
     /// How long the job was eligible before it started.
@@ -300,7 +302,7 @@ impl<'a> JobRow<'a> {
     }
 
     pub(super) fn exit(&self) -> (u32, u32) {
-        self.job.exit.as_ref().map_or((0, 0), |exit| (exit.code, exit.signal))
+        self.outcome().map_or((0, 0), |exit| (exit.code, exit.signal))
     }
 
     pub(super) fn exit_code(&self) -> Value<'a> {

@@ -38,14 +38,14 @@ fn hosts(names: &[String]) -> Value<'_> {
 pub static JOB_FIELDS: &[Field<Jobs>] = &[
     // Who and what.
     field("id", |r| r.full_id())
-        .listed("i", "JobArrayID", "JOBID")
+        .listed("i", "JobArrayID,StepID", "JOBID")
         .sacct("JobID", -12)
-        .in_step(|r| r.batch_id())
+        .in_step(|r| r.step_id())
         .ordered_by(|r| Value::Task { array: r.job.origin().0, index: r.first_task() }),
     field("raw_id", |r| Value::number(r.job.id.0))
         .listed("A", "JobID", "JOBID")
         .sacct("JobIDRaw", -12)
-        .in_step(|r| Value::text(format!("{}.batch", r.job.id))),
+        .in_step(|r| Value::text(format!("{}.{}", r.job.id, r.step_suffix()))),
     field("origin_id", |r| Value::number(r.job.origin().0)).listed("F", "ArrayJobID", "ARRAY_JOB_ID"),
     field("array_id", |r| r.job.array.as_ref().map_or(Absent, |part| Value::number(part.id.0))),
     field("tasks", |r| r.task_ids())
@@ -56,7 +56,7 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
     field("name", |r| Value::text(&r.job.spec.name))
         .listed("j", "Name", "NAME")
         .sacct("JobName", 10)
-        .in_step(|_| Value::text("batch")),
+        .in_step(|r| r.step_name()),
     field("user", |r| Value::text(&r.job.owner.name)).listed("u", "UserName", "USER").sacct("User", 9),
     field("uid", |r| Value::number(r.job.owner.uid)).listed("U", "UserID", "UID").sacct("UID", 6),
     field("group", |r| Value::text(&r.job.owner.group_name))
@@ -81,7 +81,7 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
     // State.
     field("state", |r| Value::text(state_name(r.job.state))).listed("T", "State", "STATE"),
     field("state_code", |r| Value::text(state_code(r.job.state))).listed("t", "StateCompact", "ST"),
-    field("accounted_state", |r| r.accounted_state()).sacct("State", 10).in_step(|r| r.batch_state()),
+    field("accounted_state", |r| r.accounted_state()).sacct("State", 10).in_step(|r| r.step_state()),
     field("reason", |r| Value::text(r.reason())).listed("r", "Reason", "REASON"),
     field("waiting_reason", |r| {
         Value::text(if r.job.state == JobState::Pending { r.reason() } else { "None" })
@@ -119,16 +119,16 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
     field("submit", |r| time(Some(r.job.submit)))
         .listed("V", "SubmitTime", "SUBMIT_TIME")
         .sacct("Submit", 19)
-        .in_step(|r| time(r.job.start)),
+        .in_step(|r| time(r.step_start())),
     field("eligible", |r| time(r.eligible()))
         .listed("", "EligibleTime", "ELIGIBLE_TIME")
         .or("N/A")
         .sacct("Eligible", 19)
         .or("Unknown")
-        .in_step(|r| time(r.job.start)),
+        .in_step(|r| time(r.step_start())),
     field("accrue", |r| time(r.eligible())).listed("", "AccrueTime", "ACCRUE_TIME").or("N/A"),
     field("start", |r| time(r.start())).sacct("Start", 19).or("Unknown").also_in_step(),
-    field("end", |r| time(r.job.end)).sacct("End", 19).or("Unknown").also_in_step(),
+    field("end", |r| time(r.end())).sacct("End", 19).or("Unknown").also_in_step(),
     field("expected_start", |r| time(r.expected_start()))
         .listed("S", "StartTime", "START_TIME")
         .or("N/A")
@@ -183,7 +183,7 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
     })
     .listed("c", "MinCpus", "MIN_CPUS"),
     field("task_count", |r| Value::number(r.task_count())).listed("", "NumTasks", "TASKS"),
-    field("step_tasks", |_| Absent).sacct("NTasks", 8).in_step(|_| Value::Number(1)),
+    field("step_tasks", |_| Absent).sacct("NTasks", 8).in_step(|r| Value::number(r.step_tasks())),
     field("tasks_per_node", |r| Value::number(r.job.resources().tasks_per_node)).listed(
         "",
         "NTPerNode",
@@ -194,19 +194,19 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
     field("max_nodes", |r| Value::number(r.max_nodes())).listed("", "MaxNodes", "MAX_NODES"),
     field("asked_nodes", |r| Value::number(r.asked_nodes()))
         .sacct("ReqNodes", 8)
-        .in_step(|_| Value::Number(1)),
+        .in_step(|r| Value::number(r.step_shares().len())),
     field("allocated_nodes", |r| Value::number(r.job.shares.len()))
         .sacct("AllocNodes", 10)
-        .in_step(|_| Value::Number(1)),
+        .in_step(|r| Value::number(r.step_shares().len())),
     field("accounted_nodes", |r| Value::number(r.allocated().map_or(r.asked_nodes(), |tres| tres.nodes)))
         .sacct("NNodes", 8)
-        .in_step(|_| Value::Number(1)),
+        .in_step(|r| Value::number(r.step_shares().len())),
     field("node_list", |r| r.node_list())
         .listed("N", "NodeList", "NODELIST")
         .or("")
         .sacct("NodeList", 15)
         .or("None assigned")
-        .in_step(|r| r.batch_host()),
+        .in_step(|r| r.step_nodes()),
     field("batch_host", |r| r.batch_host()).listed("B", "BatchHost", "EXEC_HOST").or("n/a"),
     field("required_nodes", |r| hosts(&r.job.resources().required_nodes))
         .listed("n", "ReqNodes", "REQ_NODES")
@@ -247,9 +247,9 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
     field("stdin", |r| r.stream(|streams| streams.stdin)).listed("", "StdIn", "STDIN"),
     field("stdout", |r| r.stream(|streams| streams.stdout)).listed("", "StdOut", "STDOUT"),
     field("stderr", |r| r.stream(|streams| streams.stderr)).listed("", "StdErr", "STDERR"),
-    field("is_batch", |_| Value::Number(1)).listed("", "BatchFlag", "BATCH_FLAG"),
+    field("is_batch", |r| Value::number(!r.job.is_allocation())).listed("", "BatchFlag", "BATCH_FLAG"),
+    field("derived_exit_code", |r| r.derived_exit_code()).sacct("DerivedExitCode", 15),
     // Features that no job here uses.
-    field("derived_exit_code", |_| Value::Exit { code: 0, signal: 0 }).sacct("DerivedExitCode", 15),
     field("suspended", |_| Elapsed(0)).sacct("Suspended", 10).also_in_step(),
     field("layout", |_| Absent).sacct("Layout", 9).in_step(|_| Value::text("Unknown")),
     field("cpu_frequency", |_| Value::text("Unknown")).sacct("ReqCPUFreq", 10).in_step(|_| Value::Number(0)),

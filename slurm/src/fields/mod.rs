@@ -10,6 +10,7 @@ mod priority_table;
 mod share_table;
 mod site_policy;
 mod site_table;
+mod step;
 mod value;
 pub mod wire;
 
@@ -48,7 +49,7 @@ pub struct Field<T: Table> {
     pub get: Getter<T>,
     /// What orders rows by this field.
     pub key: Getter<T>,
-    /// The value in the row of a job's batch step, if it has one there.
+    /// The value in the row of a step, if it has one there.
     pub step: Option<Getter<T>>,
     pub grouping: Grouping,
     /// In `squeue` or `sinfo`.

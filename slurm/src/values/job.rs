@@ -102,3 +102,13 @@ pub fn parse_job_states(text: &str) -> Result<Vec<JobState>, ValueError> {
     states.dedup();
     Ok(states)
 }
+
+/// Reads `JOB.STEP`, where the step is a number or one of Slurm's names. `None` if `text` has no dot.
+pub fn parse_step_ref(text: &str) -> Option<Result<berth_proto::StepRef, ValueError>> {
+    let (job, step) = text.split_once('.')?;
+    let step = match step {
+        "batch" | "extern" | "interactive" => Ok(step.to_owned()),
+        _ => super::parse_number(step, 0..=u32::MAX).map(|number| number.to_string()),
+    };
+    Some(step.and_then(|step| Ok(berth_proto::StepRef { job: Some(parse_job_ref(job)?), step })))
+}

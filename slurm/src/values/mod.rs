@@ -15,7 +15,9 @@ pub use dependency::{format_dependencies, format_dependency_option, parse_depend
 pub use duration::{
     format_duration, format_duration_padded, parse_duration, parse_time_limit, write_duration,
 };
-pub use job::{format_job_ref, parse_job_ref, parse_job_refs, parse_job_states, state_code, state_name};
+pub use job::{
+    format_job_ref, parse_job_ref, parse_job_refs, parse_job_states, parse_step_ref, state_code, state_name,
+};
 pub use resources::{
     format_indexes, format_licenses, gres_name, parse_gpus, parse_gres, parse_gres_requests, parse_licenses,
     parse_name,

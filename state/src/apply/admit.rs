@@ -46,7 +46,8 @@ impl State {
         if let Some(first) = partitions.first() {
             self.policy.fill_in(&self.site, owner, spec, first);
         }
-        spec.requeue.get_or_insert(settings.requeue_by_default);
+        // Nobody would be waiting for an allocation's second attempt.
+        spec.requeue = Some(spec.requeue.unwrap_or(settings.requeue_by_default) && spec.client.is_none());
         let resources = spec.resources.get_or_insert_default();
         let for_gpus = first.filter(|_| resources.gres.iter().any(|gres| gres.name == GPU));
         if resources.cpus_per_task == 0 && resources.cpus_per_gpu == 0 {
@@ -194,7 +195,8 @@ impl State {
             resolve(&enqueue.environment)?,
             resolve(&enqueue.environment_changes)?,
         ];
-        if pieces[0].0 == Digest::default() {
+        let spec = enqueue.request.as_ref().and_then(|request| request.spec.as_ref());
+        if pieces[0].0 == Digest::default() && spec.is_none_or(|spec| spec.client.is_none()) {
             return Err(invalid("the script is empty"));
         }
         let new = pieces.iter().filter(|(digest, _)| self.contents.get(uid, *digest).is_none());
@@ -278,6 +280,7 @@ impl Step<'_> {
             shares: Box::default(),
             verdict: None,
             exit: None,
+            steps: None,
             content: JobContent { script, environment, environment_changes },
         };
         let job = self.put(job);

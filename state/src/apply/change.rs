@@ -66,6 +66,7 @@ impl Step<'_> {
             }
             Kind::Requeue(requeue) => for_each(&requeue.jobs, |named| self.requeue(actor, named)),
             Kind::UpdateJobs(update) => for_each(&update.jobs, |named| self.update(actor, named, update)),
+            Kind::StopSteps(stop) => self.stop_steps(actor, stop),
             Kind::Reserve(request) => self.reserve(actor, request).map(|()| Vec::new())?,
             Kind::DeleteReservation(name) => self.delete_reservation(actor, name).map(|()| Vec::new())?,
             Kind::UpdateNodes(update) => self.update_nodes(actor, update).map(|()| Vec::new())?,
@@ -75,7 +76,7 @@ impl Step<'_> {
                 Vec::new()
             }
         };
-        Ok(pb::Reply { job: 0, refusals, managed })
+        Ok(pb::Reply { refusals, managed, ..Default::default() })
     }
 
     fn take(&mut self, (job, tasks): &Target) -> Job {

@@ -52,6 +52,7 @@ impl Step<'_> {
     pub(super) fn stop(&mut self, mut job: Job, verdict: pb::Verdict) {
         job.state = JobState::Completing;
         job.verdict = Some(verdict);
+        self.stop_all_steps(&mut job);
         let job = self.put(job);
         self.events.push(Event::Stopping(job));
     }
@@ -61,12 +62,18 @@ impl Step<'_> {
         let job = self.state.attempt_on(NodeId(finish.node), attempt);
         let mut job = Job::clone(job.ok_or_else(|| stale("the node does not run that attempt"))?);
         let exit = finish.exit.clone().unwrap_or_default();
+        if let Some(number) = attempt.step {
+            self.finish_part(&mut job, number, NodeId(finish.node), &exit);
+            self.settle_steps(job);
+            return Ok(());
+        }
         let end = job.start.map_or(self.now(), |start| start.plus_ms(exit.run_ms).min(self.now()));
         let plain = |state: JobState| pb::Verdict { state: state.into(), requeue: false, by_uid: None };
         let verdict = job.verdict.unwrap_or_else(|| match &exit {
             pb::Exit { lost: true, .. } => node_failure(&job),
             pb::Exit { timed_out: true, .. } => plain(JobState::Timeout),
             pb::Exit { code: 0, signal: 0, failure, .. } if failure.is_empty() => plain(JobState::Completed),
+            pb::Exit { signal: 1.., .. } if job.is_allocation() => plain(JobState::Cancelled),
             _ => plain(JobState::Failed),
         });
         job.end = Some(if exit.lost { self.now() } else { end });
@@ -75,10 +82,16 @@ impl Step<'_> {
         Ok(())
     }
 
-    /// Ends an attempt, or a job that never started.
+    /// Ends a job that never started, or an attempt as soon as its last step has gone.
     pub(super) fn end(&mut self, mut job: Job, verdict: pb::Verdict) {
-        job.state = verdict.state();
         job.verdict = Some(verdict);
+        self.stop_all_steps(&mut job);
+        if job.running_steps().next().is_some() {
+            (job.state, job.end) = (JobState::Completing, None);
+            job.steps_mut().outlive_script = true;
+            return drop(self.put(job));
+        }
+        job.state = verdict.state();
         job.end.get_or_insert(self.now());
         if verdict.requeue {
             self.events.push(Event::Recorded(Arc::new(job.clone())));
@@ -112,6 +125,7 @@ impl Step<'_> {
             shares: Box::default(),
             verdict: None,
             exit: None,
+            steps: None,
             ..job
         });
     }
@@ -132,10 +146,11 @@ pub(super) fn node_failure(job: &Job) -> pb::Verdict {
 }
 
 impl State {
-    /// The job, if this is its current attempt and `node` runs its script.
+    /// The job, if this is its current attempt and `node` runs its script or a part of that step.
     pub fn attempt_on(&self, node: NodeId, attempt: pb::AttemptId) -> Option<&Arc<Job>> {
         self.job(JobId(attempt.job)).filter(|job| {
-            job.phase() == Phase::Active && job.attempt == attempt.attempt && job.batch_host() == Some(node)
+            let runs_part = |number| job.step(number).is_some_and(|step| step.running_on.contains(&node.0));
+            job.attempt == attempt.attempt && attempt.step.map_or(job.script_node() == Some(node), runs_part)
         })
     }
 }

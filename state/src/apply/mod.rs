@@ -8,6 +8,7 @@ mod nodes;
 mod plan;
 mod policy;
 mod reservations;
+mod steps;
 mod update;
 
 use std::collections::VecDeque;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use berth_proto::{self as pb, Cause, Refusal, command::Action};
 
 pub use admit::MAX_CONTENT_BYTES;
+pub use steps::StepChange;
 
 use crate::requests::Requests;
 use crate::{Job, Node, Phase, Site, State, Time};
@@ -35,6 +37,8 @@ pub enum Event {
     Started(Arc<Job>),
     Stopping(Arc<Job>),
     TimeLimitChanged(Arc<Job>),
+    /// Something has happened to the step with this number.
+    Step(Arc<Job>, u32, StepChange),
     /// An attempt has finished, and belongs in the history.
     Recorded(Arc<Job>),
 }
@@ -122,6 +126,7 @@ impl Step<'_> {
                 self.enqueue(&actor, enqueue).map(|id| pb::Reply { job: id.0, ..Default::default() })
             }
             Some(Action::Change(change)) => self.change(&actor, change),
+            Some(Action::StartStep(start)) => self.start_step(&actor, start),
             _ => Err(unknown_action()),
         });
         let reply = outcome.unwrap_or_else(Into::into);
@@ -139,7 +144,9 @@ impl Step<'_> {
             Some(Action::Finish(finish)) => self.finish(finish),
             Some(Action::NodeEvent(event)) => self.node_event(event),
             Some(Action::Tick(_)) => Ok(()),
-            Some(Action::Enqueue(_) | Action::Change(_)) | None => Err(unknown_action()),
+            Some(Action::Enqueue(_) | Action::Change(_) | Action::StartStep(_)) | None => {
+                Err(unknown_action())
+            }
         }
     }
 

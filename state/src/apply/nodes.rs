@@ -54,12 +54,17 @@ impl Step<'_> {
     /// An attempt whose script ran on a lost node ends here. Any other is stopped where it runs.
     fn fail_jobs_on(&mut self, node: NodeId, is_lost: bool) {
         let jobs: Vec<Job> = self.state.jobs_on(node).map(|job| Job::clone(job)).collect();
-        for job in jobs {
+        for mut job in jobs {
             let verdict = job.verdict.unwrap_or_else(|| node_failure(&job));
+            if is_lost {
+                self.lose_parts(&mut job, node);
+            }
             if is_lost && job.batch_host() == Some(node) {
                 self.end(job, verdict);
             } else if job.verdict.is_none() {
                 self.stop(job, verdict);
+            } else {
+                self.settle_steps(job);
             }
         }
     }

@@ -3,3 +3,4 @@ mod jobs;
 mod policy;
 mod random;
 mod random_policy;
+mod steps;

@@ -6,8 +6,9 @@ use berth_proto::{self as pb, DependencyKind, JobState, change::Kind, node_event
 use fastrand::Rng;
 
 use super::random_policy::{any_policy_change, with_policy};
+use super::steps::{any_step_command, check_steps};
 use crate::fixture::{ALICE, Ask, BOB, Bench, ROOT, ask, job_ref, site};
-use crate::{Event, JobId, Matcher, Phase, Restore, State};
+use crate::{Event, JobId, Matcher, Restore, State};
 
 fn any_job(rng: &mut Rng, state: &State) -> JobId {
     let last = state.last_job_id().0;
@@ -62,7 +63,8 @@ fn any_change(rng: &mut Rng, state: &State) -> Kind {
 fn step(rng: &mut Rng, bench: &mut Bench) {
     let uid = [ROOT, ALICE, BOB][rng.usize(0..3)];
     let pick = |rng: &mut Rng, ids: Vec<JobId>| rng.choice(ids);
-    match rng.u8(0..22) {
+    match rng.u8(0..25) {
+        22.. => any_step_command(rng, bench),
         0..3 => drop(bench.try_submit(uid, any_ask(rng, &bench.state))),
         3..7 => drop(bench.change(uid, any_change(rng, &bench.state))),
         7..13 => {
@@ -72,10 +74,10 @@ fn step(rng: &mut Rng, bench: &mut Bench) {
         }
         13..18 => {
             let active =
-                bench.state.jobs().filter(|job| job.phase() == Phase::Active).map(|job| job.id).collect();
+                bench.state.jobs().filter(|job| job.script_node().is_some()).map(|job| job.id).collect();
             pick(rng, active).into_iter().for_each(|id| bench.finish(id, rng.u32(0..2)));
         }
-        20.. => drop(bench.change(if rng.bool() { ROOT } else { uid }, any_policy_change(rng))),
+        20..22 => drop(bench.change(if rng.bool() { ROOT } else { uid }, any_policy_change(rng))),
         18 => bench.pass_s(rng.u32(0..200)),
         _ if rng.u8(..4) == 0 => bench.node_event(rng.u32(0..3), node_event::Kind::TimedOut(true)),
         _ => bench.node_event(rng.u32(0..3), node_event::Kind::Present(rng.u8(0..2).to_string())),
@@ -91,6 +93,7 @@ fn check(rng: &mut Rng, state: &State) {
         let total = state.site().capacity(id);
         assert!(node.used.cpus <= total.cpus && node.used.memory_mb <= total.memory_mb);
     }
+    check_steps(state);
     let mut tasks = BTreeSet::new();
     for job in state.jobs() {
         assert!(
@@ -132,7 +135,7 @@ fn derived_state_stays_true_and_each_attempt_starts_and_ends_once() {
             match event {
                 Event::Started(job) => assert!(started.insert((job.id, job.attempt)), "seed {seed}"),
                 Event::Recorded(job) => assert!(recorded.insert((job.id, job.attempt)), "seed {seed}"),
-                Event::Stopping(_) | Event::TimeLimitChanged(_) => {}
+                Event::Stopping(_) | Event::TimeLimitChanged(_) | Event::Step(..) => {}
             }
         }
         assert!(started.len() > 5, "seed {seed} hardly ran anything");
