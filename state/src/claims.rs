@@ -5,7 +5,7 @@ use std::sync::Arc;
 use berth_proto as pb;
 
 use crate::resources::Masks;
-use crate::{Amount, Job, JobId, LicenseId, NodeId, Phase, Site, State, Time};
+use crate::{Amount, Job, JobId, LicenseId, NodeId, Phase, Release, Site, State, Time};
 
 /// Beyond its time limit and the wait from TERM to KILL, a job needs a moment to be launched and reported.
 const HANDOVER_S: u32 = 3;
@@ -137,8 +137,12 @@ impl State {
                     node.used = if is_coming { node.used + amount } else { node.used - amount };
                 }
             });
+            if is_running && !is_coming {
+                self.queues.news.note_release(Release { node: NodeId(share.node), due: until });
+            }
         }
         for (id, count) in job.licenses(&site) {
+            self.queues.news.note_shift();
             let holder = Holder::Job { id: job.id, uid, keeps_others_off: false, inside: None };
             if let Some(claims) = self.licenses.get_mut(id.index()) {
                 Arc::make_mut(claims)

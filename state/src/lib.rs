@@ -50,7 +50,7 @@ pub use policy::{
     AssociationView, Block, Claimant, DEFAULT_QOS, FACTOR_ONE, Factors, Policy, Preemption, ROOT_ACCOUNT,
     ShareView, Wanted, selects,
 };
-pub use queue::{Class, Head, Line, Queue, Queues, Rank, Ticket};
+pub use queue::{Class, Head, Line, Mark, News, Queue, Queues, Rank, Release, Ticket};
 pub use reason::Reason;
 pub use resources::{Amount, Fit, GPU, GRES_KINDS, Lack, Room, Shape, Sharing};
 pub use select::Matcher;

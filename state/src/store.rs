@@ -57,6 +57,7 @@ impl State {
     /// Whether the job has a firm reservation, or is offered to the queues.
     pub fn is_in_line(&self, job: &Job) -> bool {
         job.firm.is_some()
+            || (job.array.is_none() && job.is_eligible())
             || self
                 .offered(job.id, job.array.as_ref().map(|part| part.id))
                 .any(|offered| offered.id == job.id)

@@ -134,7 +134,7 @@ impl<R, S: Clone> Leader<R, S> {
         if self.has_timers_due() || self.seen.wake().is_some_and(|time| time <= self.now()) {
             self.tick();
         }
-        let (now, mut seen) = (self.now(), self.seen);
+        let (now, mut seen) = (self.now(), mem::take(&mut self.seen));
         self.is_cut_short = schedule(self, now, &mut seen).is_err() && !self.batch.has_room_for_starts();
         self.seen = seen;
         for (node, orders) in mem::take(&mut self.outbox) {

@@ -9,13 +9,13 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
 use berth_proto::{DependencyKind, DependencyState, Hold};
-use berth_state::{Claimant, Job, JobId, Line, Phase, State, Time};
+use berth_state::{Claimant, Job, JobId, Line, Phase, Rank, State, Time};
 
 use self::pools::{Demand, Gate, Pools};
 use crate::Replay;
 
 /// An event costs about as much as the cluster has nodes, running jobs and shapes.
-const REPLAY_WORK: usize = 100_000;
+const REPLAY_WORK: usize = 50_000;
 const REPLAY_DECISIONS: u64 = 600;
 
 /// An array's id and a record's first task, or a job's id and zero: what stays the same when it starts.
@@ -58,6 +58,23 @@ impl Estimates {
     }
 }
 
+/// All that the model needs of a record.
+struct Work {
+    id: JobId,
+    key: Key,
+    time_limit_s: u32,
+    count: u64,
+    throttle: Option<u64>,
+}
+
+impl Work {
+    fn of(state: &State, job: &Job) -> Self {
+        let array = job.array.as_ref().and_then(|part| state.array(part.id));
+        let throttle = array.map(|array| array.throttle.into()).filter(|&throttle| throttle != 0);
+        Self { id: job.id, key: key(job), time_limit_s: job.spec.time_limit_s, count: job.count(), throttle }
+    }
+}
+
 /// The part of the queue that the replay did not reach.
 struct Tail<'a> {
     state: &'a State,
@@ -83,13 +100,13 @@ impl<'a> Tail<'a> {
         for job in state.in_phase(Phase::Active) {
             let end = job.freed_at(state.site());
             tail.gates.entry(state.policy().claimant(job)).or_default().occupy(end);
-            tail.note_span(job, job.start.unwrap_or(now), end);
+            tail.note_span([job.id, job.origin()], job.start.unwrap_or(now), end);
         }
         tail
     }
 
-    fn note_span(&mut self, job: &Job, start: Time, end: Time) {
-        for id in [job.id, job.origin()].into_iter().filter(|&id| self.state.is_awaited(id)) {
+    fn note_span(&mut self, ids: [JobId; 2], start: Time, end: Time) {
+        for id in ids.into_iter().filter(|&id| self.state.is_awaited(id)) {
             self.spans
                 .entry(id)
                 .and_modify(|span| *span = (span.0.max(start), span.1.max(end)))
@@ -120,20 +137,31 @@ impl<'a> Tail<'a> {
             demands.push(demand);
         }
         queued.sort_unstable_by_key(|entry| entry.0);
-        // A job that has several shapes is counted under the first.
-        let mut counted = std::collections::HashSet::new();
-        for (rank, line) in queued {
-            let (demand, claimant, most) = lines[line];
-            let Some(job) = state.job(rank.ticket.job) else { continue };
+        // Looking up each job would cost more than all the rest, so one walk finds those that their tickets
+        // do not describe.
+        let (mut special, mut waiting) = (HashMap::new(), Vec::new());
+        for job in state.jobs().filter(|job| job.phase() == Phase::Pending && job.hold == Hold::None) {
             let has_one_shape = job.spec.partitions.len() == 1 && job.resources().features.is_empty();
-            if has_one_shape || counted.insert(job.id) {
-                self.add(job, &mut demands[demand], claimant, most, self.now);
+            if !state.is_in_line(job) {
+                waiting.push(job);
+            } else if job.array.is_some() || job.spec.time_min_s != 0 || !has_one_shape {
+                special.insert(job.id, Some(Work::of(state, job)));
             }
         }
-        let mut waiting: Vec<_> = state
-            .in_phase(Phase::Pending)
-            .filter(|job| job.hold == Hold::None && !state.is_in_line(job))
-            .collect();
+        for (Rank { ticket, .. }, line) in queued {
+            let (demand, claimant, most) = lines[line];
+            let plain = Work {
+                id: ticket.job,
+                key: (ticket.origin, 0),
+                time_limit_s: ticket.least_time_s,
+                count: 1,
+                throttle: None,
+            };
+            // A job that has several shapes is counted under the first.
+            if let Some(work) = special.get_mut(&ticket.job).map_or(Some(plain), Option::take) {
+                self.add(work, &mut demands[demand], claimant, most, self.now);
+            }
+        }
         waiting.sort_unstable_by_key(|job| key(job));
         waiting.into_iter().for_each(|job| self.add_alone(job, self.not_before(job)));
         self.starts
@@ -157,7 +185,7 @@ impl<'a> Tail<'a> {
         };
         let claimant = policy.claimant(job);
         self.add(
-            job,
+            Work::of(state, job),
             &mut demand,
             claimant,
             policy.concurrency(site, claimant, fit.shape.partition, &fit.least_tres),
@@ -167,14 +195,14 @@ impl<'a> Tail<'a> {
 
     fn add(
         &mut self,
-        job: &Job,
+        work: Work,
         demand: &mut Demand,
         claimant: Claimant,
         most: Option<u64>,
         not_before: Time,
     ) {
         let site = self.state.site();
-        let length_ms = site.freed_at(Time(0), job.spec.time_limit_s).ms_since(Time(0));
+        let length_ms = site.freed_at(Time(0), work.time_limit_s).ms_since(Time(0));
         let mut gate = most.map(|most| (self.gates.entry(claimant).or_default(), most));
         let allowed = gate.as_mut().map_or(not_before, |(gate, most)| gate.opens(*most).max(not_before));
         if allowed == Time::NEVER {
@@ -182,21 +210,16 @@ impl<'a> Tail<'a> {
         }
         let start = self.pools.pour(demand, 1, allowed, length_ms);
         // The other tasks of an array go in as one block: as wide as they can run, and as long as that takes.
-        let throttle =
-            job.array.as_ref().and_then(|part| self.state.array(part.id)).map(|array| array.throttle.into());
-        let rest = job.count() - 1;
-        let width = [most, throttle.filter(|&throttle| throttle != 0)]
-            .into_iter()
-            .flatten()
-            .fold(rest.min(demand.most_at_once), u64::min);
+        let rest = work.count - 1;
+        let width = [most, work.throttle].into_iter().flatten().fold(rest.min(demand.most_at_once), u64::min);
         let mut end = start.plus_ms(length_ms);
         if width > 0 {
             let length_ms = length_ms.saturating_mul(rest.div_ceil(width));
             end = self.pools.pour(demand, width, start, length_ms).plus_ms(length_ms);
         }
         gate.into_iter().for_each(|(gate, _)| gate.occupy(end));
-        self.starts.push((key(job), start));
-        self.note_span(job, start, end);
+        self.starts.push((work.key, start));
+        self.note_span([work.id, work.key.0], start, end);
     }
 
     /// When a job's begin time, dependencies and throttle will let it start.

@@ -5,7 +5,7 @@ use berth_state::{Class, Fit, Job, Line, NodeId, Shape, Time};
 
 use super::offer::{Contender, Offer};
 use super::start::{Miss, within_limits};
-use super::{Interrupted, Ledger, Pass};
+use super::{Interrupted, Ledger, Pass, Scope};
 use crate::search::{Promise, Search, Slot, overlooked_by};
 
 fn start_of(firm: &pb::Firm) -> Time {
@@ -120,6 +120,9 @@ impl<L: Ledger> Pass<'_, L> {
         if let Some(fit) = fits.first().filter(|fit| self.could_preempt(line.claimant, fit.shape.partition)) {
             self.preempt(job, fit, class)?;
         }
+        if !fits.is_empty() && !fits.iter().any(|fit| self.may_move(job, firm, fit, class)) {
+            return Ok(false);
+        }
         let (promised, is_kept) =
             (start_of(firm), fits.first().is_some_and(|fit| self.is_kept(job, firm, fit, class)));
         let latest = if is_kept && promised != Time::NEVER { Time(promised.0 - 1) } else { Time::NEVER };
@@ -137,6 +140,21 @@ impl<L: Ledger> Pass<'_, L> {
         }
         let setback = start.is_none_or(|start| start > promised).then(|| self.diagnose(job, firm, class));
         self.plan(job, slot, setback, false).map(|()| true)
+    }
+
+    /// False if all that has happened is releases that cannot bring the job's start forward.
+    fn may_move(&self, job: &Job, firm: &pb::Firm, fit: &Fit, class: Class) -> bool {
+        let (Scope::Releases(releases), Some(start)) = (&self.scope, firm.start_ms.map(Time)) else {
+            return true;
+        };
+        let (state, ignored) = (self.state(), overlooked_by(&self.promises, class, Some(job.id)));
+        let search = Search::new(state, self.now, fit, Some(job.owner.uid), &ignored);
+        let Some(search) = search.filter(|_| self.decisions == 0) else { return true };
+        // With nothing else promised, room only grows with time. If there was too little just before the
+        // start, a job that would have left by then anyway changes nothing.
+        let only_grows = ignored.len() == self.promises.len() && state.reservations().next().is_none();
+        let mut telling = releases.iter().filter(|release| !only_grows || release.due >= start);
+        telling.any(|release| search.has_room_before(release.node, job.least_time_s(), start))
     }
 
     /// Whether the reservation can still be honoured as it stands.

@@ -11,10 +11,10 @@ mod preempt;
 mod start;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashSet};
 
 use berth_proto::command::Action;
-use berth_state::{PartitionId, State, Time};
+use berth_state::{Mark, PartitionId, Queue, Release, State, Time};
 
 use self::offer::{Contender, Offer};
 use crate::search::{Promise, promises};
@@ -35,11 +35,12 @@ pub trait Ledger {
 pub struct Interrupted;
 
 /// What the last pass saw, so that the next looks only at what has changed. The default has seen nothing.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Seen {
-    arrivals: u64,
-    shifts: Option<u64>,
+    mark: Option<Mark>,
     wake: Option<Time>,
+    /// The queues whose shapes fitted nowhere. That stays so until a node that suits them is released.
+    misses: HashSet<u64>,
 }
 
 impl Seen {
@@ -49,40 +50,41 @@ impl Seen {
     }
 
     fn scope(&self, state: &State, now: Time) -> Option<Scope> {
-        if self.shifts != Some(state.queues().shifts()) || self.wake.is_some_and(|wake| wake <= now) {
-            return Some(Scope::Everything);
+        let (news, mark) =
+            (&state.queues().news, self.mark.filter(|_| self.wake.is_none_or(|wake| now < wake)));
+        match mark.and_then(|mark| Some((mark, news.releases_since(mark)?))) {
+            None => Some(Scope::Everything),
+            Some((mark, _)) if mark == news.mark() => None,
+            Some((mark, releases)) if releases.is_empty() => Some(Scope::ArrivalsSince(mark.arrivals)),
+            Some((_, releases)) => Some(Scope::Releases(releases)),
         }
-        (self.arrivals != state.queues().arrivals()).then_some(Scope::Since(self.arrivals))
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
 enum Scope {
     Everything,
-    /// Nothing has come free: only the shapes that jobs have arrived in since then.
-    Since(u64),
+    /// Jobs have left these nodes, and others may have arrived.
+    Releases(Vec<Release>),
+    /// Nothing has come free: only the shapes that jobs have arrived in need a look.
+    ArrivalsSince(u64),
 }
 
 /// Starts every job that can start without delaying a firm reservation, and keeps those up to date.
 pub fn schedule(ledger: &mut impl Ledger, now: Time, seen: &mut Seen) -> Result<(), Interrupted> {
     let mut rounds = 0;
     while let Some(scope) = seen.scope(ledger.state(), now) {
-        let arrivals = ledger.state().queues().arrivals();
-        *seen = Seen::default();
-        let mut pass = Pass::new(ledger, now);
-        pass.run(scope)?;
+        let arrivals = ledger.state().queues().news.mark().arrivals;
+        let mut pass = Pass::new(ledger, now, scope, std::mem::take(seen).misses);
+        pass.run()?;
         rounds += u32::from(pass.is_unsettled);
         if !pass.is_unsettled || rounds >= MAX_ROUNDS {
             let state = pass.state();
             let advance = state.reservations().map(|reservation| Time(reservation.start_ms));
-            let wake = pass
-                .promises
-                .iter()
-                .filter_map(|promise| promise.start)
-                .chain(advance)
-                .filter(|&at| at > now)
-                .min();
-            *seen = Seen { arrivals, shifts: Some(state.queues().shifts()), wake };
+            let starts = pass.promises.iter().filter_map(|promise| promise.start).chain(advance);
+            // What the pass itself let into the queues is still news.
+            let mut mark = state.queues().news.mark();
+            mark.arrivals = arrivals;
+            *seen = Seen { mark: Some(mark), wake: starts.filter(|&at| at > now).min(), misses: pass.misses };
         }
     }
     Ok(())
@@ -94,6 +96,8 @@ type Lane = (PartitionId, String);
 struct Pass<'a, L> {
     ledger: &'a mut L,
     now: Time,
+    scope: Scope,
+    misses: HashSet<u64>,
     promises: Vec<Promise>,
     /// Each lane's firm reservations, the one that would yield first in front.
     lanes: BTreeMap<Lane, Vec<Promise>>,
@@ -103,10 +107,16 @@ struct Pass<'a, L> {
 }
 
 impl<'a, L: Ledger> Pass<'a, L> {
-    fn new(ledger: &'a mut L, now: Time) -> Self {
+    fn new(ledger: &'a mut L, now: Time, scope: Scope, mut misses: HashSet<u64>) -> Self {
+        // Entries for queues that are gone are dropped along with the rest.
+        if matches!(scope, Scope::Everything) || misses.len() > 2 * ledger.state().queues().iter().len() {
+            misses.clear();
+        }
         let mut pass = Self {
             ledger,
             now,
+            scope,
+            misses,
             promises: Vec::new(),
             lanes: BTreeMap::new(),
             is_unsettled: false,
@@ -138,42 +148,65 @@ impl<'a, L: Ledger> Pass<'a, L> {
         }
     }
 
-    fn run(&mut self, scope: Scope) -> Result<(), Interrupted> {
+    fn run(&mut self) -> Result<(), Interrupted> {
         let tiers: BTreeSet<u32> =
             self.state().site().partitions().iter().map(|p| p.def.priority_tier).collect();
         for tier in tiers.into_iter().rev() {
-            if scope == Scope::Everything {
+            if !matches!(self.scope, Scope::ArrivalsSince(_)) {
                 self.tend_promises(tier)?;
             }
-            self.serve(tier, scope)?;
+            self.serve(tier)?;
         }
         Ok(())
     }
 
-    fn serve(&mut self, tier: u32, scope: Scope) -> Result<(), Interrupted> {
-        let state = self.state();
-        let (mut contenders, mut best) = (Vec::new(), Vec::new());
-        for queue in state
-            .queues()
-            .iter()
-            .filter(|queue| !matches!(scope, Scope::Since(seen) if queue.touched <= seen))
-        {
-            let partition = state.site().partition(queue.fit.shape.partition);
-            if partition
+    fn needs_a_look(&self, queue: &Queue, tier: u32) -> bool {
+        let partition = self.state().site().partition(queue.fit.shape.partition);
+        !matches!(self.scope, Scope::ArrivalsSince(seen) if queue.touched <= seen)
+            && partition
                 .is_some_and(|partition| partition.def.priority_tier == tier && partition.starts_jobs())
-            {
-                let mut contender = Contender::new(queue.clone());
-                if let Some(offer) = self.offer(&mut contender) {
-                    best.push(Reverse((offer.rank, contenders.len())));
-                    contenders.push(contender);
-                }
+    }
+
+    fn may_fit(&self, queue: &Queue) -> bool {
+        let (state, fit) = (self.state(), &queue.fit);
+        let has_room = |release: &Release| {
+            fit.take(state.site(), release.node, state.free_on(release.node), fit.least()).is_ok()
+        };
+        !self.misses.contains(&queue.serial)
+            || matches!(&self.scope, Scope::Releases(all) if all.iter().any(has_room))
+    }
+
+    /// The shape's best offer, with a note for later passes of whether it fitted anywhere.
+    fn next_offer(&mut self, contender: &mut Contender) -> Option<Offer> {
+        let may_fit = contender.may_fit;
+        let offer = self.offer(contender);
+        if may_fit {
+            let serial = contender.queue.serial;
+            if contender.may_fit {
+                self.misses.remove(&serial)
+            } else {
+                self.misses.insert(serial)
+            };
+        }
+        offer
+    }
+
+    fn serve(&mut self, tier: u32) -> Result<(), Interrupted> {
+        let queues: Vec<_> =
+            self.state().queues().iter().filter(|queue| self.needs_a_look(queue, tier)).cloned().collect();
+        let (mut contenders, mut best) = (Vec::new(), Vec::new());
+        for queue in queues {
+            let mut contender = Contender::new(self.may_fit(&queue), queue);
+            if let Some(offer) = self.next_offer(&mut contender) {
+                best.push(Reverse((offer.rank, contenders.len())));
+                contenders.push(contender);
             }
         }
         // A shape's offers only get worse as the pass goes on, so an old rank is still a bound.
         let mut best = BinaryHeap::from(best);
         while let Some(Reverse((bound, at))) = best.pop() {
             let contender = &mut contenders[at];
-            let Some(offer) = self.offer(contender) else { continue };
+            let Some(offer) = self.next_offer(contender) else { continue };
             let rank = offer.rank;
             if rank <= bound {
                 self.accept(contender, offer)?;

@@ -14,6 +14,8 @@ type Standing = (usize, Option<u32>);
 /// A shape, with what this pass has learnt of it.
 pub struct Contender {
     pub queue: Queue,
+    /// False once it is known to fit nowhere.
+    pub may_fit: bool,
     /// The longest runs that could start now. Runs
     /// only get shorter during a pass, so these are bounds, which are worked out again after a miss.
     longest: Vec<(Standing, Option<u32>)>,
@@ -26,9 +28,10 @@ pub struct Contender {
 }
 
 impl Contender {
-    pub fn new(queue: Queue) -> Self {
+    pub fn new(may_fit: bool, queue: Queue) -> Self {
         Self {
             queue,
+            may_fit,
             longest: Vec::new(),
             missed_at: None,
             dismissed: BTreeSet::new(),
@@ -119,9 +122,8 @@ impl<L: Ledger> Pass<'_, L> {
     fn backfill(&self, contender: &mut Contender) -> Option<Offer> {
         let (state, queue) = (self.state(), contender.queue.clone());
         let (site, mode) = (state.site(), state.site().settings.backfill());
-        if (mode == Backfill::Off && !self.lane(&queue.fit.shape).is_empty())
-            || !fits_at_all(state, &queue.fit)
-        {
+        contender.may_fit = contender.may_fit && fits_at_all(state, &queue.fit);
+        if !contender.may_fit || (mode == Backfill::Off && !self.lane(&queue.fit.shape).is_empty()) {
             return None;
         }
         let shortest_first = mode == Backfill::ShortestFirst;

@@ -79,8 +79,7 @@ impl<L: Ledger> Pass<'_, L> {
             if job.least_time_s() < seconds {
                 let to_deadline =
                     job.deadline().map_or(pb::UNLIMITED, |deadline| seconds_until(deadline, now));
-                let most =
-                    search.longest_run_s(&self.promises)?.min(to_deadline).min(partition.def.max_time_s);
+                let most = search.longest_run_s(&self.promises)?.min(to_deadline);
                 seconds = if most < seconds { (most - most % 60).max(job.least_time_s()) } else { seconds };
             }
             let shares = search.place_now(search.until(now, seconds))?;

@@ -59,6 +59,11 @@ impl Search<'_> {
         None
     }
 
+    /// Whether the node has room for part of the job at any start before `time`.
+    pub fn has_room_before(&self, node: NodeId, seconds: u32, time: Time) -> bool {
+        self.changes(&[node], seconds, Time(time.0 - 1)).iter().any(|change| change.room.tasks > 0)
+    }
+
     fn changes(&self, nodes: &[NodeId], seconds: u32, mut latest: Time) -> Vec<Change> {
         let (site, fit, now) = (self.state.site(), self.fit, self.viewer.now);
         let span_ms = site.freed_at(now, seconds).ms_since(now);

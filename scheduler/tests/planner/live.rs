@@ -53,7 +53,7 @@ impl Live {
     }
 
     pub fn schedule(&mut self) {
-        let (now, mut seen) = (self.now, self.seen);
+        let (now, mut seen) = (self.now, std::mem::take(&mut self.seen));
         schedule(self, now, &mut seen).unwrap();
         self.seen = seen;
     }

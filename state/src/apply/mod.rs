@@ -66,8 +66,8 @@ impl State {
             None => step.decision(command).map_or_else(Into::into, |()| pb::Reply::default()),
         };
         step.spread_news();
-        if !matches!(command.action, Some(Action::Enqueue(_) | Action::Tick(_))) {
-            step.state.queues.note_shift();
+        if !matches!(command.action, Some(Action::Enqueue(_) | Action::Finish(_) | Action::Tick(_))) {
+            step.state.queues.news.note_shift();
         }
         Applied { reply, events: step.events }
     }
@@ -106,7 +106,7 @@ impl Step<'_> {
             }
             self.spread_news();
             if is_too_late {
-                self.state.queues.note_shift();
+                self.state.queues.news.note_shift();
             }
         }
     }

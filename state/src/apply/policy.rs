@@ -74,7 +74,7 @@ impl Step<'_> {
             return;
         }
         state.policy.recalculate(&state.site);
-        state.queues.note_shift();
+        state.queues.news.note_shift();
         if state.site.policy.multifactor.is_some() {
             state.reprioritize();
         }

@@ -66,7 +66,7 @@ impl State {
             self.reservation_ends.get_min().filter(|(end, _)| *end <= self.time).cloned()
         {
             self.remove_reservation(&name);
-            self.queues.note_shift();
+            self.queues.news.note_shift();
         }
     }
 

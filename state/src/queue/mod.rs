@@ -4,6 +4,7 @@
 //! job of a shape without looking at the others. The sets are flat, keyed by a shape's serial number,
 //! because a queue may hold as many shapes as jobs.
 
+mod news;
 mod rank;
 
 use std::cmp::{Ordering, Reverse};
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use berth_proto::Backfill;
 use imbl::{OrdMap, OrdSet};
 
+pub use news::{Mark, News, Release};
 pub use rank::{Class, Line, Rank, Ticket};
 
 use crate::{Fit, Job, JobId, Policy, Shape, Site};
@@ -21,9 +23,9 @@ use crate::{Fit, Job, JobId, Policy, Shape, Site};
 pub struct Queue {
     pub fit: Arc<Fit>,
     /// Differs between replicas, so it must never decide between jobs.
-    serial: u64,
+    pub serial: u64,
     jobs: u64,
-    /// The value of [`Queues::arrivals`] when a job last came.
+    /// The count of arrivals when a job last came.
     pub touched: u64,
 }
 
@@ -85,27 +87,12 @@ pub struct Queues {
     heads_by_length: OrdMap<(u64, Rank), Head>,
     /// Jobs that their size or their owner keeps out of one of their partitions.
     shut_out: OrdSet<JobId>,
-    arrivals: u64,
-    shifts: u64,
+    pub news: News,
 }
 
 impl Queues {
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Queue> {
         self.shapes.values()
-    }
-
-    /// How many jobs have come, so that a pass can look only at what is new since the last.
-    pub fn arrivals(&self) -> u64 {
-        self.arrivals
-    }
-
-    /// Rises with every change, other than an arrival, after which a waiting job might start.
-    pub fn shifts(&self) -> u64 {
-        self.shifts
-    }
-
-    pub(crate) fn note_shift(&mut self) {
-        self.shifts += 1;
     }
 
     /// The shape held against the site, which costs nothing if some queued job has it.
@@ -158,10 +145,9 @@ impl Queues {
                 self.shut_out.insert(job.id);
                 continue;
             }
-            self.arrivals += 1;
-            let new = Queue { fit: fit.clone(), serial: self.arrivals, jobs: 0, touched: 0 };
-            let queue =
-                Queue { touched: self.arrivals, ..self.shapes.get(&fit.shape).cloned().unwrap_or(new) };
+            let arrival = self.news.note_arrival();
+            let new = Queue { fit: fit.clone(), serial: arrival, jobs: 0, touched: 0 };
+            let queue = Queue { touched: arrival, ..self.shapes.get(&fit.shape).cloned().unwrap_or(new) };
             self.edit(site, policy, queue, job, true);
         }
     }
@@ -237,9 +223,9 @@ impl Queues {
         }
     }
 
-    /// Without its jobs, and with its counts.
+    /// Without its jobs, and with its news.
     pub(crate) fn emptied(&self) -> Self {
-        Self { arrivals: self.arrivals, shifts: self.shifts + 1, ..Self::default() }
+        Self { news: self.news.clone(), ..Self::default() }
     }
 }
 

@@ -54,8 +54,8 @@ impl Class {
 pub struct Ticket {
     /// Where age adds to priority, this is when the job became eligible.
     order: Time,
-    origin: JobId,
-    task: u32,
+    pub origin: JobId,
+    pub task: u32,
     pub job: JobId,
     /// The shortest time limit that the job would start with.
     pub least_time_s: u32,
