@@ -27,6 +27,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         .boxed(".berth.Change.kind.manage")
         .boxed(".berth.Change.kind.update_partition")
         .boxed(".berth.Reply.managed")
+        .boxed(".berth.QueryRequest.table.question")
+        .boxed(".berth.Rows.answer")
+        .boxed(".berth.Question.kind.trial")
         .compile_fds(protox::compile(files, ["."])?)?;
     Ok(())
 }

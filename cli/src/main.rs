@@ -4,6 +4,7 @@
 //! before any argument parser, runtime or logger is built.
 
 mod cluster;
+mod explain;
 mod simulate;
 mod slurm;
 

@@ -5,6 +5,7 @@
 //! before it is committed. Every read is answered from a published state, and takes no lock.
 
 mod directory;
+mod forecast;
 mod leader;
 mod past;
 mod query;
@@ -77,6 +78,7 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result
         biased;
         () = stopping => Ok(()),
         error = replica.failed() => Err(error.into()),
+        never = services.forecast().keep_recent(&replica) => match never {},
         result = serving => Ok(result?),
         error = desk.lead_when_elected(&replica, founding) => Err(Error::Thread(error)),
     }

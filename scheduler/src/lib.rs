@@ -5,11 +5,13 @@
 //! pass      which jobs start, get a firm reservation, or preempt
 //! replay    the same pass, run forward on a copy of the state
 //! estimate  a start time for every other job
+//! explain   why a job waits, what is free and what is planned, for a person
 //! ```
 //!
 //! Nothing here does I/O or reads a clock, so any replica gives the same answers.
 
 mod estimate;
+mod explain;
 mod outlook;
 mod pass;
 mod replay;
@@ -18,6 +20,7 @@ mod search;
 mod trace;
 
 pub use estimate::Estimates;
+pub use explain::Explainer;
 pub use outlook::Outlook;
 pub use pass::{Interrupted, Ledger, Seen, schedule};
 pub use replay::Replay;

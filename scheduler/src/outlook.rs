@@ -1,26 +1,94 @@
-//! What listings say of a job's prospects.
+//! What listings say of a job's prospects. They ask this of every job, so all that jobs which ask for the
+//! same have in common is worked out once.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::borrow::Cow;
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
 
 use berth_proto::{self as pb, Hold};
-use berth_state::{Fit, Job, Line, NodeId, Reason, Shape, State, Ticket, Time};
+use berth_slurm::hostlist;
+use berth_state::{Amount, Fit, Job, Line, NodeId, Reason, State, Ticket, Time};
 
 use crate::search::{Search, fits_at_all};
 
 /// Where Slurm's basic priority starts counting down.
 const TOP_PRIORITY: i64 = 0xffff_0000;
+const NODES_UNAVAILABLE: &str =
+    "Nodes required for job are DOWN, DRAINED or reserved for jobs in higher priority partitions";
+
+/// All that a job's shapes follow from: partitions, resources, reservation, and the owner if it keeps others off.
+type Request<'a> = (&'a [String], &'a pb::Resources, &'a str, Option<u32>);
+type OwnedRequest = (Vec<String>, pb::Resources, String, Option<u32>);
+
+fn request(job: &Job) -> Request<'_> {
+    let tenant = job.resources().exclusive_user.then_some(job.owner.uid);
+    (job.partitions(), job.resources(), &job.spec.reservation, tenant)
+}
+
+/// One of a request's shapes.
+struct Way {
+    fit: Arc<Fit>,
+    shortage: OnceCell<Option<Reason>>,
+    /// The start of the maintenance that a job which has room now must be over by.
+    cut_off: OnceCell<Option<Time>>,
+}
+
+type Known = Rc<(OwnedRequest, Vec<Way>)>;
 
 pub struct Outlook<'a> {
     state: &'a State,
     /// With every node in service, no reservation and no licence, a job can only be waiting its turn.
-    is_plain: std::cell::OnceCell<bool>,
-    by_shape: RefCell<BTreeMap<Shape, Option<Reason>>>,
+    is_plain: OnceCell<bool>,
+    /// By the hash of the request, so that looking one up copies nothing.
+    known: RefCell<HashMap<u64, Known>>,
+    last: RefCell<Option<Known>>,
 }
 
 impl<'a> Outlook<'a> {
     pub fn new(state: &'a State) -> Self {
-        Self { state, is_plain: Default::default(), by_shape: RefCell::default() }
+        Self { state, is_plain: OnceCell::new(), known: RefCell::default(), last: RefCell::default() }
+    }
+
+    fn ways(&self, job: &Job) -> Known {
+        let (site, wanted) = (self.state.site(), request(job));
+        let is_it = |known: &&Known| {
+            let (partitions, resources, reservation, tenant) = &known.0;
+            (&partitions[..], resources, reservation.as_str(), *tenant) == wanted
+        };
+        if let Some(last) = self.last.borrow().as_ref().filter(is_it) {
+            return last.clone();
+        }
+        let mut known = self.known.borrow_mut();
+        let (partitions, asked, reservation, tenant) = wanted;
+        let size = (asked.min_nodes, asked.tasks, asked.cpus_per_task, asked.tasks_per_node, asked.memory);
+        let key = (partitions, size, &asked.gres, &asked.features, &asked.required_nodes, asked.exclusive);
+        let hash = std::hash::BuildHasher::hash_one(known.hasher(), key);
+        let found = known.get(&hash).filter(is_it).cloned().unwrap_or_else(|| {
+            let fits = job.shapes(site).into_iter().map(|shape| self.state.queues().fit(site, shape));
+            let ways = fits.map(|fit| Way { fit, shortage: OnceCell::new(), cut_off: OnceCell::new() });
+            let new =
+                Rc::new(((partitions.to_vec(), asked.clone(), reservation.into(), tenant), ways.collect()));
+            known.insert(hash, Known::clone(&new));
+            new
+        });
+        self.last.borrow_mut().insert(found).clone()
+    }
+
+    /// The reason as Slurm prints it, which for nodes that are out of service is more than a word.
+    pub fn reason_text(&self, job: &Job) -> Cow<'static, str> {
+        let (state, reason) = (self.state, self.reason(job));
+        if reason != Reason::ReqNodeNotAvail {
+            return reason.as_str().into();
+        }
+        let is_out = |name: &&String| {
+            state.site().node_id(name).and_then(|id| state.node(id)).is_some_and(|node| !node.takes_jobs())
+        };
+        match hostlist::compress(job.resources().required_nodes.iter().filter(is_out)) {
+            none if none.is_empty() => NODES_UNAVAILABLE.into(),
+            nodes => format!("{}, UnavailableNodes:{nodes}", reason.as_str()).into(),
+        }
     }
 
     pub fn reason(&self, job: &Job) -> Reason {
@@ -38,24 +106,18 @@ impl<'a> Outlook<'a> {
             return in_turn;
         }
         // A job of several shapes is out of the running only if all of them are.
-        let reasons = job.shapes(state.site()).into_iter().map(|shape| self.shape_reason(job, shape));
-        reasons.collect::<Option<Vec<_>>>().and_then(|all| all.first().copied()).unwrap_or(in_turn)
-    }
-
-    fn shape_reason(&self, job: &Job, shape: Shape) -> Option<Reason> {
-        let state = self.state;
-        let fit = state.queues().fit(state.site(), shape.clone());
-        let known = *self.by_shape.borrow_mut().entry(shape).or_insert_with(|| self.shortage(&fit));
-        known.or_else(|| self.waits_for_maintenance(job, &fit).then_some(Reason::ReservedForMaintenance))
+        let known = self.ways(job);
+        let reasons = known.1.iter().map(|way| {
+            let shortage = *way.shortage.get_or_init(|| self.shortage(&way.fit));
+            shortage
+                .or_else(|| self.waits_for_maintenance(job, way).then_some(Reason::ReservedForMaintenance))
+        });
+        reasons.reduce(|first, other| other.and(first)).flatten().unwrap_or(in_turn)
     }
 
     fn shortage(&self, fit: &Fit) -> Option<Reason> {
         let (state, site) = (self.state, self.state.site());
-        let idle = |id: NodeId| {
-            state.node(id).filter(|node| node.takes_jobs()).map(|_| site.capacity(id)).unwrap_or_default()
-        };
-        let nodes = site.partition(fit.shape.partition)?.nodes.iter().map(|&id| (id, idle(id)));
-        if fit.place(site, idle, nodes).is_none() {
+        if !fits_in(state, fit, |id| site.capacity(id)) {
             return Some(Reason::ReqNodeNotAvail);
         }
         let lacks = |&(id, count): &(_, u32)| {
@@ -65,46 +127,29 @@ impl<'a> Outlook<'a> {
     }
 
     /// Whether the job cannot be over before maintenance takes its nodes.
-    fn waits_for_maintenance(&self, job: &Job, fit: &Fit) -> bool {
-        let (state, now) = (self.state, self.state.time());
-        let until = state.site().freed_at(now, job.least_time_s());
-        let is_due = |due: &&pb::Reservation| {
-            due.maintenance && Time(due.start_ms) < until && due.name != job.spec.reservation
+    fn waits_for_maintenance(&self, job: &Job, way: &Way) -> bool {
+        let until = self.state.site().freed_at(self.state.time(), job.least_time_s());
+        let Some(firm) = &job.firm else {
+            return way.cut_off.get_or_init(|| cut_off(self.state, &way.fit)).is_some_and(|at| at < until);
         };
-        let mut due = state.reservations().filter(is_due);
-        match &job.firm {
-            Some(firm) => {
-                let has = |due: &pb::Reservation, node| {
-                    due.shares.binary_search_by_key(&node, |share| share.node).is_ok()
-                };
-                due.any(|due| {
-                    firm.start_ms.is_none_or(|start| start >= due.end_ms)
-                        && firm.shares.iter().any(|share| has(due, share.node))
-                })
-            }
-            None => {
-                let is_cut_short = || {
-                    Search::new(state, now, fit, None, &[])
-                        .is_some_and(|search| search.place_now(until).is_none())
-                };
-                let has = |due: &pb::Reservation| {
-                    due.shares.iter().any(|share| fit.suits(state.site(), NodeId(share.node)))
-                };
-                due.any(has) && fits_at_all(state, fit) && is_cut_short()
-            }
-        }
+        maintenance(self.state, &way.fit).any(|due| {
+            let has = |node| due.shares.binary_search_by_key(&node, |share| share.node).is_ok();
+            Time(due.start_ms) < until
+                && firm.start_ms.is_none_or(|start| start >= due.end_ms)
+                && firm.shares.iter().any(|share| has(share.node))
+        })
     }
 
     /// Higher goes first, within a tier. A held job has none.
     pub fn priority(&self, job: &Job) -> u32 {
-        let (state, site, policy) = (self.state, self.state.site(), self.state.policy());
+        let (site, policy) = (self.state.site(), self.state.policy());
         if job.hold != Hold::None {
             return 0;
         }
         let priority = if site.policy.multifactor.is_some() {
-            let fits = job.shapes(site).into_iter().map(|shape| state.queues().fit(site, shape));
+            let (line, known) = (Line::of(policy, job), self.ways(job));
             let age = job.eligible.map_or(0, |eligible| policy.age_priority(site, eligible));
-            fits.map(|fit| Line::of(policy, job).base_priority(site, policy, &fit)).max().unwrap_or(0) + age
+            known.1.iter().map(|way| line.base_priority(site, policy, &way.fit)).max().unwrap_or(0) + age
         } else {
             TOP_PRIORITY - self.seniority(job) - i64::from(job.spec.nice)
         };
@@ -114,10 +159,37 @@ impl<'a> Outlook<'a> {
     /// Without priority factors, what puts jobs in order: their ids, or the seconds of their tickets.
     fn seniority(&self, job: &Job) -> i64 {
         let (state, site) = (self.state, self.state.site());
-        let shape = site.settings.prefer_short.then(|| job.shapes(site).into_iter().next()).flatten();
-        match shape.map(|shape| state.queues().fit(site, shape)) {
-            Some(fit) => Ticket::of(site, state.policy(), &fit, job).seconds(),
+        let known = site.settings.prefer_short.then(|| self.ways(job));
+        match known.as_ref().and_then(|known| known.1.first()) {
+            Some(way) => Ticket::of(site, state.policy(), &way.fit, job).seconds(),
             None => (job.origin().0 % (1 << 31)).cast_signed(),
         }
     }
+}
+
+/// Whether the shape would fit if the nodes that take jobs had that much free.
+pub fn fits_in(state: &State, fit: &Fit, free: impl Fn(NodeId) -> Amount) -> bool {
+    let free = |id| state.node(id).filter(|node| node.takes_jobs()).map(|_| free(id)).unwrap_or_default();
+    let nodes =
+        state.site().partition(fit.shape.partition).into_iter().flat_map(|partition| &partition.nodes);
+    fit.place(state.site(), free, nodes.map(|&id| (id, free(id)))).is_some()
+}
+
+fn maintenance<'a>(state: &'a State, fit: &'a Fit) -> impl Iterator<Item = &'a pb::Reservation> {
+    state.reservations().filter(|due| due.maintenance && due.name != fit.shape.reservation)
+}
+
+/// For a shape that has room now, the start of the first maintenance that leaves it none.
+fn cut_off(state: &State, fit: &Fit) -> Option<Time> {
+    let is_near =
+        |due: &&pb::Reservation| due.shares.iter().any(|share| fit.suits(state.site(), NodeId(share.node)));
+    let mut starts: Vec<_> = maintenance(state, fit).filter(is_near).map(|due| Time(due.start_ms)).collect();
+    if starts.is_empty() || !fits_at_all(state, fit) {
+        return None;
+    }
+    starts.sort_unstable();
+    let firm: Vec<_> = state.firm_jobs().map(|job| job.id).collect();
+    let search = Search::new(state, state.time(), fit, None, &firm)?;
+    let fits = |start: &Time| search.place_now(start.max(&state.time()).plus_ms(1)).is_some();
+    starts.get(starts.partition_point(fits)).copied()
 }

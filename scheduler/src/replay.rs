@@ -87,6 +87,23 @@ impl<F: FnMut(&Job) -> Option<u32>> Replay<F> {
         schedule(self, self.now, &mut seen).map(|()| self.seen = seen)
     }
 
+    /// Runs until no job waits, or until `end`. False if that takes more decisions than are left, or more
+    /// `work`, of which an event costs about as much as the cluster has nodes, running jobs and shapes.
+    pub fn run_until(&mut self, end: Time, work: usize) -> bool {
+        let size = self.state.site().node_count()
+            + self.state.in_phase(Phase::Active).count()
+            + self.state.queues().iter().len();
+        for _ in 0..work / size.max(1) {
+            if self.schedule().is_err() {
+                break;
+            }
+            let has_more = self.state.in_phase(Phase::Pending).next().is_some();
+            let Some(next) = self.next_event().filter(|&next| has_more && next < end) else { return true };
+            self.advance(next);
+        }
+        false
+    }
+
     /// When something next happens by itself.
     pub fn next_event(&self) -> Option<Time> {
         let end = self.ends.peek().map(|Reverse((end, ..))| *end);

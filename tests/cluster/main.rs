@@ -17,6 +17,7 @@ mod policy;
 mod power_cut;
 mod reads;
 mod up_and_down;
+mod waiting;
 
 /// Two nodes that take 16 jobs each. Tests add settings of their own to it.
 const TWO_NODES: &str = "SelectType=select/cons_tres

@@ -20,12 +20,14 @@ use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 
 use self::layout::Layout;
-use crate::slurm;
+use crate::{explain, slurm};
 
 /// A batch scheduler for HPC clusters.
 #[derive(Parser)]
 #[command(name = "berth", version, after_help = slurm_commands_help())]
 enum Command {
+    #[command(flatten)]
+    Explain(explain::Command),
     /// Start a throwaway cluster, run jobs, kill the leader, and check that each job ran once
     Demo,
     /// Start a cluster on this machine, or whatever of it is not running
@@ -71,6 +73,7 @@ fn slurm_commands_help() -> String {
 
 pub fn main() -> ExitCode {
     let result = match Command::try_parse() {
+        Ok(Command::Explain(command)) => explain::run(command),
         Ok(Command::Demo) => demo::run(),
         Ok(Command::Up(arguments)) => up::run(arguments),
         Ok(Command::Down { dir }) => Layout::new(dir).and_then(|layout| down::run(&layout)),

@@ -10,6 +10,7 @@ pub mod sinfo;
 pub mod sprio;
 pub mod squeue;
 pub mod sshare;
+mod test_only;
 
 use std::env;
 use std::fmt::Display;

@@ -79,7 +79,8 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
     if let Some(warning) = options.settle()?.filter(|_| !options.quiet) {
         Error::note(warning).report(COMMAND);
     }
-    submit(batch.into_submission(&options, &environment)?, &options)
+    let submission = batch.into_submission(&options, &environment)?;
+    if options.test_only { super::test_only::run(COMMAND, submission) } else { submit(submission, &options) }
 }
 
 type Sourced = (Given, Source);

@@ -1,12 +1,15 @@
 //! Answers to queries: rows found through an index, sorted, and streamed with only the columns asked for.
 
 mod accounting;
+mod explain;
 mod order;
 mod output;
 mod policy;
 mod queue;
 mod site;
 
+use std::borrow::Cow;
+use std::cell::LazyCell;
 use std::ops::ControlFlow;
 
 use berth_proto as pb;
@@ -16,10 +19,11 @@ use berth_slurm::fields::{
     Context, Field, JOB_FIELDS, MANAGED_FIELDS, PRIORITY_FIELDS, Ranking, SHARE_FIELDS, SITE_FIELDS, Table,
 };
 use berth_slurm::text::{quoted, suggest};
-use berth_state::{Job, Reason, State, Time};
+use berth_state::{Job, State, Time};
 use berth_storage::{History, HistoryQuery, Published};
 use tonic::Status;
 
+use crate::forecast::Forecast;
 use order::Key;
 use output::{Output, Stop};
 
@@ -31,27 +35,39 @@ pub fn answer(
     request: &pb::QueryRequest,
     at: &Published,
     history: &History,
+    forecast: &Forecast,
     now: Time,
     mut emit: impl FnMut(pb::Rows) -> ControlFlow<()>,
 ) -> Result<(), Status> {
     let mut out = Output::new(at.state.site().name(), &mut emit);
-    let written = write(request, Source { at, history }, now.max(at.state.time()), &mut out);
+    let written = write(request, Source { at, history }, forecast, now.max(at.state.time()), &mut out);
     match written.and_then(|()| out.flush()) {
         Ok(()) | Err(Stop::CallerLeft) => Ok(()),
         Err(Stop::Failed(status)) => Err(status),
     }
 }
 
-fn write(request: &pb::QueryRequest, source: Source, now: Time, out: &mut Output) -> Result<(), Stop> {
+fn write(
+    request: &pb::QueryRequest,
+    source: Source,
+    forecast: &Forecast,
+    now: Time,
+    out: &mut Output,
+) -> Result<(), Stop> {
     let state = &source.at.state;
     check(request, state)?;
-    let outlook = Prospects(Outlook::new(state));
+    let estimates = LazyCell::new(|| forecast.for_listing(source.at, now));
+    let outlook = Prospects { outlook: Outlook::new(state), estimate: &|job| estimates.start_of(job) };
     let context = Context::new(state, now, &outlook, request.task_list_bytes);
     let everything = pb::JobFilter::default();
     let filter = request.filter.as_ref().unwrap_or(&everything);
     check_names(state, &filter.partitions, &filter.nodes, out)?;
     let (jobs, site) = (|| Plan::new(JOB_FIELDS, request), || Plan::new(SITE_FIELDS, request));
     match request.table.as_ref().ok_or_else(|| Status::invalid_argument("the query names no table"))? {
+        Kind::Question(question) => {
+            out.answer(explain::answer(question, source, forecast, now)?);
+            Ok(())
+        }
         Kind::Queue(table) => queue::write(&context, source, filter, table, &jobs()?, out),
         Kind::Accounting(table) => accounting::write(&context, source, filter, table, &jobs()?, out),
         Kind::NodeGroups(table) => {
@@ -155,14 +171,21 @@ impl Source<'_> {
     }
 }
 
-struct Prospects<'a>(Outlook<'a>);
+struct Prospects<'a> {
+    outlook: Outlook<'a>,
+    estimate: &'a dyn Fn(&Job) -> Option<Time>,
+}
 
 impl Ranking for Prospects<'_> {
-    fn reason(&self, job: &Job) -> Reason {
-        self.0.reason(job)
+    fn reason(&self, job: &Job) -> Cow<'static, str> {
+        self.outlook.reason_text(job)
+    }
+
+    fn estimated_start(&self, job: &Job) -> Option<Time> {
+        (self.estimate)(job)
     }
 
     fn priority(&self, job: &Job) -> u32 {
-        self.0.priority(job)
+        self.outlook.priority(job)
     }
 }

@@ -23,14 +23,25 @@ impl From<Status> for Stop {
 pub struct Output<'a> {
     encoder: Encoder,
     emit: &'a mut dyn FnMut(pb::Rows) -> ControlFlow<()>,
-    /// These two leave with the first chunk.
+    /// These leave with the first chunk.
+    answer: Option<Box<pb::Answer>>,
     cluster: String,
     warnings: Vec<String>,
 }
 
 impl<'a> Output<'a> {
     pub fn new(cluster: &str, emit: &'a mut dyn FnMut(pb::Rows) -> ControlFlow<()>) -> Self {
-        Self { encoder: Encoder::default(), emit, cluster: cluster.to_owned(), warnings: Vec::new() }
+        Self {
+            encoder: Encoder::default(),
+            emit,
+            answer: None,
+            cluster: cluster.to_owned(),
+            warnings: Vec::new(),
+        }
+    }
+
+    pub fn answer(&mut self, answer: pb::Answer) {
+        self.answer = Some(answer.into());
     }
 
     pub fn warn(&mut self, warning: String) {
@@ -66,7 +77,7 @@ impl<'a> Output<'a> {
     /// Sends what has been gathered, even if that is nothing.
     pub fn flush(&mut self) -> Result<(), Stop> {
         let (cluster, warnings) = (take(&mut self.cluster), take(&mut self.warnings));
-        match (self.emit)(pb::Rows { cluster, warnings, ..self.encoder.take() }) {
+        match (self.emit)(pb::Rows { cluster, warnings, answer: self.answer.take(), ..self.encoder.take() }) {
             ControlFlow::Continue(()) => Ok(()),
             ControlFlow::Break(()) => Err(Stop::CallerLeft),
         }

@@ -77,7 +77,7 @@ pub fn is_named(row: &JobRow, named: &[pb::StepRef]) -> bool {
 }
 
 /// False if live state has all that the filter names: one job, or one task.
-fn may_have_past(state: &State, filter: &pb::JobFilter, found: usize) -> bool {
+pub fn may_have_past(state: &State, filter: &pb::JobFilter, found: usize) -> bool {
     match &filter.jobs[..] {
         [] => false,
         [named] if found > 0 => match named.tasks[..] {

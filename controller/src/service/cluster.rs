@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use berth_client::{not_leader, stamp_time};
 use berth_proto::cluster_server::Cluster;
-use berth_proto::{self as pb, Cause, Refusal, write_request};
+use berth_proto::{self as pb, Cause, Refusal, query_request::Table, question, write_request};
 use berth_state::{JobId, MAX_CONTENT_BYTES};
 use berth_storage::Published;
 use prost::Message;
@@ -31,11 +31,16 @@ impl Cluster for Services {
     type QueryStream = ReceiverStream<Result<pb::Rows, Status>>;
 
     async fn query(&self, request: Request<pb::QueryRequest>) -> Result<Response<Self::QueryStream>, Status> {
-        let (speaker, query) = (self.speaker(&request)?, request.into_inner());
+        let (speaker, mut query) = (self.speaker(&request)?, request.into_inner());
         let stale_ms =
             query.stale.then(|| u64::try_from(self.replica.staleness().as_millis()).unwrap_or(u64::MAX));
         let at = if query.stale { self.replica.published() } else { self.barrier().await? };
         speaker.check_may_read(&at.state)?;
+        if let Some(Table::Question(question)) = &mut query.table
+            && let Some(question::Kind::Trial(trial)) = &mut question.kind
+        {
+            self.complete(trial, &speaker, &at).await?;
+        }
         let rows = self.reads.stream(&self.replica, speaker.user.uid, query, at, stale_ms).await?;
         Ok(Response::new(ReceiverStream::new(rows)))
     }
@@ -81,6 +86,24 @@ impl Services {
 
     async fn barrier(&self) -> Result<Arc<Published>, Status> {
         self.replica.barrier().await.map_err(|cause| Status::unavailable(cause.to_string()))
+    }
+
+    /// Gives a trial what the leader would add to a real submission.
+    async fn complete(
+        &self,
+        trial: &mut pb::Trial,
+        speaker: &Speaker,
+        at: &Arc<Published>,
+    ) -> Result<(), Status> {
+        let user = self.directory.user(speaker.user).await?;
+        let via_node = speaker.node(&at.state)?.map(|node| node.0);
+        trial.caller = Some(pb::Caller { user: Some(pb::User::clone(&user)), via_node });
+        let enqueue = trial.enqueue.get_or_insert_default();
+        let dependencies = enqueue.request.as_ref().and_then(|request| request.dependencies.clone());
+        enqueue.past_jobs =
+            past::for_dependencies(self.replica.history(), at.clone(), &dependencies.unwrap_or_default())
+                .await?;
+        Ok(())
     }
 
     async fn commit(&self, speaker: Speaker, request: pb::WriteRequest) -> Result<pb::Reply, Status> {

@@ -17,6 +17,7 @@ use tonic::Status;
 
 use crate::OUT_OF_TOUCH;
 use crate::directory::Directory;
+use crate::forecast::Forecast;
 use crate::leader::{Desk, Tenure};
 
 #[derive(Clone)]
@@ -39,6 +40,10 @@ impl Services {
             reads: Arc::default(),
             streams_opened: Arc::default(),
         }
+    }
+
+    pub fn forecast(&self) -> Arc<Forecast> {
+        self.reads.forecast.clone()
     }
 
     pub fn cluster(&self) -> ClusterServer<Self> {

@@ -13,6 +13,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc};
 use tonic::Status;
 
+use crate::forecast::Forecast;
 use crate::query;
 
 /// Each holds a thread for as long as its reader dawdles. Further queries wait their turn.
@@ -29,6 +30,7 @@ struct Share {
 pub struct Reads {
     shares: Mutex<HashMap<u32, Arc<Share>>>,
     served: AtomicU64,
+    pub forecast: Arc<Forecast>,
 }
 
 impl Reads {
@@ -60,6 +62,7 @@ impl Reads {
             share.open.clone().acquire_owned().await.map_err(|error| Status::internal(error.to_string()))?;
         self.served.fetch_add(1, Ordering::Relaxed);
         let (history, now) = (replica.history().clone(), replica.now().max(at.state.time()));
+        let forecast = self.forecast.clone();
         let (sender, receiver) = mpsc::channel(CHUNKS_BUFFERED);
         tokio::task::spawn_blocking(move || {
             let take_turn = || Handle::current().block_on(share.working.acquire()).ok();
@@ -72,9 +75,11 @@ impl Reads {
                 turn = take_turn();
                 ControlFlow::Continue(())
             };
-            let result = query::answer(&request, &at, &history, now, emit);
+            let result = query::answer(&request, &at, &history, &forecast, now, emit);
             drop((turn, open));
-            result.or_else(|status| sender.blocking_send(Err(status))).ok();
+            if let Err(status) = result {
+                sender.blocking_send(Err(status)).ok();
+            }
         });
         Ok(receiver)
     }

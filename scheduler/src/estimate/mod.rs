@@ -14,7 +14,6 @@ use berth_state::{Claimant, Job, JobId, Line, Phase, Rank, State, Time};
 use self::pools::{Demand, Gate, Pools};
 use crate::Replay;
 
-/// An event costs about as much as the cluster has nodes, running jobs and shapes.
 const REPLAY_WORK: usize = 50_000;
 const REPLAY_DECISIONS: u64 = 600;
 
@@ -33,16 +32,9 @@ pub struct Estimates {
 
 impl Estimates {
     pub fn new(state: &State, now: Time) -> Self {
-        let size =
-            state.site().node_count() + state.in_phase(Phase::Active).count() + state.queues().iter().len();
         let mut replay = Replay::to_limits(state.clone(), now);
         replay.decisions_left = REPLAY_DECISIONS;
-        for _ in 0..REPLAY_WORK / size.max(1) {
-            let is_done =
-                replay.schedule().is_err() || replay.state().in_phase(Phase::Pending).next().is_none();
-            let Some(next) = replay.next_event().filter(|_| !is_done) else { break };
-            replay.advance(next);
-        }
+        replay.run_until(Time::NEVER, REPLAY_WORK);
         let mut starts: Vec<_> =
             replay.started.iter().filter_map(|job| Some((key(job), job.start?))).collect();
         starts.extend(Tail::new(replay.state(), replay.now()).run());

@@ -7,6 +7,7 @@ use berth_scheduler::{Interrupted, Ledger, Seen, place_reservation, schedule};
 use berth_state::fixture::{ALICE, Ask, Bench, ROOT};
 use berth_state::{JobId, State, Time};
 
+#[derive(Clone)]
 pub struct Live {
     bench: Bench,
     seen: Seen,

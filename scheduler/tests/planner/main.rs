@@ -1,5 +1,6 @@
 //! The planner, driven through the state's own commands.
 
+mod explain;
 mod live;
 mod naive;
 mod placement;

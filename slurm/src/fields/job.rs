@@ -1,5 +1,6 @@
 //! A job as a row of a listing, and the values that take more than a look-up.
 
+use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -13,7 +14,8 @@ use crate::values::{format_tasks, state_name};
 
 /// What only the scheduler knows.
 pub trait Ranking {
-    fn reason(&self, job: &Job) -> Reason;
+    fn reason(&self, job: &Job) -> Cow<'static, str>;
+    fn estimated_start(&self, job: &Job) -> Option<Time>;
     fn priority(&self, job: &Job) -> u32;
 }
 
@@ -122,14 +124,14 @@ impl<'a> JobRow<'a> {
         list
     }
 
-    pub(super) fn reason(&self) -> &'static str {
+    pub(super) fn reason(&self) -> Cow<'static, str> {
         // As in Slurm, a job that was cancelled while held still says so.
         let reason = match (self.job.start, self.job.hold) {
             (None, Hold::User) => Reason::JobHeldUser,
             (None, Hold::Admin) => Reason::JobHeldAdmin,
-            _ => self.context.ranking.reason(self.job),
+            _ => return self.context.ranking.reason(self.job),
         };
-        reason.as_str()
+        reason.as_str().into()
     }
 
     pub(super) fn priority(&self) -> u32 {
@@ -150,7 +152,7 @@ impl<'a> JobRow<'a> {
 
     pub(super) fn nodes_or_reason(&self) -> Value<'a> {
         match self.job.state {
-            JobState::Pending | JobState::Failed | JobState::Timeout => Value::Aside(self.reason().into()),
+            JobState::Pending | JobState::Failed | JobState::Timeout => Value::Aside(self.reason()),
             _ => self.node_list(),
         }
     }
@@ -270,7 +272,12 @@ impl<'a> JobRow<'a> {
     }
 
     pub(super) fn expected_start(&self) -> Option<Time> {
-        self.start().or_else(|| self.begin())
+        let planned = || match &self.job.firm {
+            Some(firm) => firm.start_ms.map(Time),
+            None if self.job.hold != Hold::None => None,
+            None => self.context.ranking.estimated_start(self.job).map(|start| start.max(self.context.now)),
+        };
+        self.start().or_else(|| planned().max(self.begin()))
     }
 
     pub(super) fn limit(&self) -> Option<u32> {

@@ -84,7 +84,7 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
     field("accounted_state", |r| r.accounted_state()).sacct("State", 10).in_step(|r| r.step_state()),
     field("reason", |r| Value::text(r.reason())).listed("r", "Reason", "REASON"),
     field("waiting_reason", |r| {
-        Value::text(if r.job.state == JobState::Pending { r.reason() } else { "None" })
+        Value::text(if r.job.state == JobState::Pending { r.reason() } else { "None".into() })
     })
     .sacct("Reason", 22),
     field("nodes_or_reason", |r| r.nodes_or_reason()).listed("R", "ReasonList", "NODELIST(REASON)").or(""),

@@ -151,6 +151,7 @@ pub struct Options {
     pub parsable: bool,
     pub quiet: bool,
     pub verbose: bool,
+    pub test_only: bool,
     pub wait: bool,
     pub information: Option<Information>,
 }

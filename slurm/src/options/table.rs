@@ -149,7 +149,6 @@ static JOB: &[JobOption] = &[
     refused("sockets-per-node", "N", CORES).except(&["1"]),
     refused("spread-job", "", PLACEMENT).variables(&["SPREAD_JOB"]),
     refused("switches", "N[@TIME]", TOPOLOGY).variables(&["REQ_SWITCH", "WAIT4SWITCH"]),
-    refused("test-only", "", "berth does not estimate start times"),
     refused("thread-spec", "N", CORES).variables(&["THREAD_SPEC"]).except(&["0"]),
     refused("tmp", "SIZE", "berth does not count disk space").except(&["0"]),
     refused("uid", "USER", IDENTITY),
@@ -252,6 +251,9 @@ static BATCH: &[JobOption] = &[
         put(&mut o.spec.requeue, Some(true))
     })
     .variables(&["REQUEUE"]),
+    sets("test-only", "", "say when and where the job would start, and submit nothing", |o, _| {
+        put(&mut o.test_only, true)
+    }),
     sets("wait", "", "wait for the job, and exit with its status", |o, _| put(&mut o.wait, true))
         .short('W')
         .variables(&["WAIT"]),
