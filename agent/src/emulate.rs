@@ -113,7 +113,7 @@ impl Launcher for Sleeper {
                 run.end = run.natural_end.min(limit.max(now));
             }),
             Action::Stop(_) => self.change(attempt, |run| (run.end, run.stopped) = (run.end.min(now), true)),
-            Action::Forget => {}
+            Action::Control(_) | Action::Forget => {}
         }
     }
 

@@ -28,11 +28,23 @@ pub enum Action {
     Stop(pb::Stop),
     /// Seconds from the attempt's start.
     SetTimeLimit(u32),
+    Control(pb::Control),
     /// The attempt's result is committed, and need not be kept.
     Forget,
 }
 
+/// What a node has to say beside the results of its attempts.
+#[derive(Debug)]
+pub enum Notice {
+    /// What is wrong with it now. Empty is nothing.
+    Fault(String),
+    Measurement(pb::Measurement),
+}
+
 pub trait Launcher: Send {
+    /// Only a node that gave its inventory is set up.
+    fn set_up(&mut self, _setup: pb::Setup) {}
+
     /// Never blocks. An action on an attempt that has just ended does nothing.
     fn act(&mut self, attempt: Attempt, action: Action);
 
@@ -44,6 +56,11 @@ pub trait Launcher: Send {
 /// The result of an attempt whose script could not be run.
 pub fn failure(cause: impl ToString) -> pb::Exit {
     pb::Exit { code: 1, failure: cause.to_string(), ..Default::default() }
+}
+
+/// The same, where the node is to blame: it is drained, and the job runs elsewhere.
+pub fn node_fault(cause: impl ToString) -> pb::Exit {
+    pb::Exit { fault: cause.to_string(), never_ran: true, ..failure(cause) }
 }
 
 /// When an attempt that started at `start` runs out of time.

@@ -11,9 +11,12 @@
 //! - A path that a user chose is opened only by a process that has become that user.
 
 mod books;
+mod contain;
 mod emulate;
 mod error;
 mod frame;
+mod health;
+mod hooks;
 mod launcher;
 mod link;
 mod pool;
@@ -29,9 +32,12 @@ use std::time::Duration;
 use berth_client::{Controllers, Identity};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
+pub use crate::contain::SharedHost;
+use crate::contain::Warden;
 pub use crate::emulate::emulate;
 pub use crate::error::Error;
 use crate::error::PathContext;
+pub use crate::hooks::task_hook;
 use crate::link::Link;
 use crate::pool::Pool;
 use crate::spool::Spool;
@@ -49,11 +55,12 @@ pub struct Options {
     pub identity: Identity,
     /// Each controller's id and `HOST:PORT`.
     pub members: BTreeMap<u64, String>,
+    pub shared_host: Option<SharedHost>,
 }
 
 /// Runs an agent until `shutdown`, which leaves its jobs running.
 pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
-    let Options { socket, spool, identity, members } = options;
+    let Options { socket, spool, identity, members, shared_host } = options;
     let socket = path::absolute(&socket).at(&socket)?;
     let open_files = raise_open_file_limit();
     let node = identity.peer().host.clone();
@@ -63,9 +70,12 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result
     let jobs = async {
         let Some(spool) = spool else { return std::future::pending().await };
         let incarnation = spool.incarnation().to_owned();
-        let (pool, held) =
-            Pool::adopt(spool, pool::Host { node, socket: socket.clone(), open_files }).await?;
-        Link::new(controllers.clone(), pool, incarnation, held).run().await;
+        let warden =
+            Warden::new(&incarnation, shared_host, &[spool.dir(), socket.parent().unwrap_or(&socket)]);
+        let (inventory, (notices, noticed)) = (warden.inventory(), tokio::sync::mpsc::unbounded_channel());
+        let host = pool::Host { node, socket: socket.clone(), open_files, warden };
+        let (pool, held) = Pool::adopt(spool, host, notices).await?;
+        Link::new(controllers.clone(), pool, incarnation, held).with_senses(inventory, noticed).run().await;
         Ok(())
     };
     tokio::select! {
@@ -78,9 +88,9 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result
 /// Ends every supervisor and job of a spool whose agent has stopped. The next agent reports those jobs
 /// as lost with their node.
 pub fn stop_jobs(spool: &Path) -> Result<(), Error> {
-    let marks: Vec<_> = spool::slots(spool)?.iter().map(spool::Slot::mark).collect();
-    processes::ask_to_end(&marks, SHUTDOWN_GRACE);
-    if processes::kill_marked(&marks, SHUTDOWN_GRACE) { Ok(()) } else { Err(Error::Unkillable(spool.into())) }
+    let slots = spool::slots(spool)?;
+    processes::ask_to_end(&slots.iter().map(spool::Slot::mark).collect::<Vec<_>>(), SHUTDOWN_GRACE);
+    if spool::clear_out(&slots, SHUTDOWN_GRACE) { Ok(()) } else { Err(Error::Unkillable(spool.into())) }
 }
 
 /// Each waiting command, supervisor and emulated node takes a descriptor. Returns the old limits.

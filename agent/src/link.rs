@@ -7,13 +7,13 @@ use berth_client::{Channel, Controllers};
 use berth_proto as pb;
 use berth_proto::nodes_client::NodesClient;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
-use tokio::sync::mpsc::{self, UnboundedSender};
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::time::{sleep, sleep_until};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Response, Status};
 
 use crate::books::{Books, Complaint, Effect, Event, Held};
-use crate::launcher::Launcher;
+use crate::launcher::{Launcher, Notice};
 
 /// The pause before the next try grows from the first to the second while leaders refuse the node.
 const MIN_PAUSE: Duration = Duration::from_millis(20);
@@ -50,11 +50,24 @@ pub struct Link<R, L> {
     launcher: L,
     books: Books,
     pause: Duration,
+    notices: UnboundedReceiver<Notice>,
 }
 
 impl<R: Route, L: Launcher> Link<R, L> {
     pub fn new(route: R, launcher: L, incarnation: String, held: Held) -> Self {
-        Self { route, launcher, books: Books::new(incarnation, held), pause: Duration::ZERO }
+        Self {
+            route,
+            launcher,
+            books: Books::new(incarnation, held),
+            pause: Duration::ZERO,
+            notices: mpsc::unbounded_channel().1,
+        }
+    }
+
+    /// For a node that is real.
+    pub fn with_senses(mut self, inventory: pb::Inventory, notices: UnboundedReceiver<Notice>) -> Self {
+        (self.books.inventory, self.notices) = (Some(inventory), notices);
+        self
     }
 
     /// Never returns.
@@ -111,6 +124,7 @@ impl<R: Route, L: Launcher> Link<R, L> {
                     None => return Break::Closed,
                 },
                 () = until(self.books.deadline()) => Event::Timer,
+                Some(notice) = self.notices.recv() => Event::Notice(notice),
                 (attempt, exit) = self.launcher.ended() => Event::Ended(attempt, exit),
             };
         }
@@ -122,6 +136,7 @@ impl<R: Route, L: Launcher> Link<R, L> {
                 // If the stream is broken, its other half says why.
                 Effect::Send(message) => drop(outbox.send(message)),
                 Effect::Act(attempt, action) => self.launcher.act(attempt, action),
+                Effect::SetUp(setup) => self.launcher.set_up(*setup),
                 Effect::HangUp(complaint) => return Err(complaint),
             }
         }

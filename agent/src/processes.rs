@@ -4,10 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 use std::{fmt, fs, ptr, thread};
 
+use berth_proto as pb;
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, SysconfVar, sysconf};
 
 const RESCAN: Duration = Duration::from_millis(10);
 
@@ -29,6 +30,12 @@ impl Mark {
     pub fn put_on(self, child: Pid) -> nix::Result<()> {
         let (_, hard) = getrlimit(Resource::RLIMIT_LOCKS)?;
         set_limit(child, Resource::RLIMIT_LOCKS, (self.0, hard))
+    }
+
+    /// Takes any mark off this process. Only makes system calls.
+    pub fn shed() -> nix::Result<()> {
+        let (_, hard) = getrlimit(Resource::RLIMIT_LOCKS)?;
+        set_limit(Pid::this(), Resource::RLIMIT_LOCKS, (hard, hard))
     }
 
     fn of(pid: Pid) -> Option<Self> {
@@ -55,31 +62,44 @@ pub struct Process {
     pub pid: Pid,
     parent: Pid,
     pub group: Pid,
+    /// With the time of the children that it has waited for, and its resident memory now as the peak.
+    pub used: pb::Usage,
 }
 
 impl Process {
     /// `None` for a process that has ended.
+    pub fn read(pid: Pid) -> Option<Self> {
+        Self::parse(pid, &fs::read(format!("/proc/{pid}/stat")).ok()?)
+    }
+
     fn parse(pid: Pid, stat: &[u8]) -> Option<Self> {
         // The name comes before these fields, and may hold any byte.
         let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
         let mut fields = fields.split_whitespace();
         let state = fields.next()?;
-        let mut number = |skip| fields.nth(skip)?.parse().ok();
-        let (parent, group, threads) = (number(0)?, number(0)?, number(14)?);
+        let mut number = |skip| fields.nth(skip)?.parse::<u64>().ok();
+        let (parent, group) = (number(0)? as i32, number(0)? as i32);
+        let [user, system, children_user, children_system] = [number(8)?, number(0)?, number(0)?, number(0)?];
+        let (threads, pages) = (number(2)?, number(3)?);
+        let constant = |name| sysconf(name).ok().flatten().unwrap_or(1).max(1) as u64;
+        let ms = |ticks: u64| ticks * 1000 / constant(SysconfVar::CLK_TCK);
+        let used = pb::Usage {
+            user_ms: ms(user + children_user),
+            system_ms: ms(system + children_system),
+            peak_kb: (pages * constant(SysconfVar::PAGE_SIZE)) >> 10,
+        };
         // A process whose first thread has ended looks like a zombie while its others run.
         (state != "Z" || threads > 1).then_some(Self {
             pid,
             parent: Pid::from_raw(parent),
             group: Pid::from_raw(group),
+            used,
         })
     }
 }
 
 fn all() -> Vec<Process> {
-    let read = |entry: fs::DirEntry| {
-        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
-        Process::parse(pid, &fs::read(entry.path().join("stat")).ok()?)
-    };
+    let read = |entry: fs::DirEntry| Process::read(Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
     fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read).collect()
 }
 
@@ -150,10 +170,11 @@ mod tests {
     fn a_process_cannot_hide_behind_its_name_or_a_dead_first_thread() {
         let pid = Pid::from_raw(9);
         let stat = |state: &str, threads: u32| {
-            let fields = format!(") {state} 7 8 8 0 -1 0 0 0 0 0 0 0 0 0 20 0 {threads} 0 1\n");
+            let fields = format!(") {state} 7 8 8 0 -1 0 0 0 0 0 100 20 300 40 20 0 {threads} 0 1 9 0\n");
             [b"9 (a\xff) Z 1 1", fields.as_bytes()].concat()
         };
-        let found = Some(Process { pid, parent: Pid::from_raw(7), group: Pid::from_raw(8) });
+        let used = pb::Usage { user_ms: 4000, system_ms: 600, peak_kb: 0 };
+        let found = Some(Process { pid, parent: Pid::from_raw(7), group: Pid::from_raw(8), used });
         assert_eq!(Process::parse(pid, &stat("S", 1)), found);
         assert_eq!(Process::parse(pid, &stat("Z", 2)), found);
         assert_eq!(Process::parse(pid, &stat("Z", 1)), None);

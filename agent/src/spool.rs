@@ -8,6 +8,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use berth_client::ShortPath;
 use berth_proto as pb;
@@ -15,8 +16,8 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::geteuid;
 
 use crate::error::{Error, PathContext};
-use crate::frame;
-use crate::processes::Mark;
+use crate::processes::{self, Mark};
+use crate::{contain, frame};
 
 const FORMAT: &str = "berth spool 1";
 const HEADER: &str = "header";
@@ -62,6 +63,10 @@ impl Spool {
             _ => begin_incarnation(&dir, boot.trim())?,
         };
         Ok(Self { dir, incarnation, _lock: lock })
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
     }
 
     pub fn incarnation(&self) -> &str {
@@ -138,6 +143,15 @@ pub fn slots(spool: &Path) -> Result<Vec<Slot>, Error> {
         Some(Slot { mark: Mark::parse(entry.file_name().to_str()?)?, dir: entry.path() })
     };
     Ok(entries.into_iter().filter_map(slot).collect())
+}
+
+/// Kills these supervisors and their jobs, and removes what those leave. Returns whether all ended in time.
+pub fn clear_out(slots: &[Slot], patience: Duration) -> bool {
+    let traces = || slots.iter().filter_map(|slot| slot.claim().ok()?.traces);
+    // By cgroup first, since a frozen process does not die.
+    traces().for_each(|traces| contain::kill(&traces));
+    let marks: Vec<_> = slots.iter().map(Slot::mark).collect();
+    processes::kill_marked(&marks, patience) && traces().all(|traces| contain::clear(&traces))
 }
 
 /// One supervisor's directory.

@@ -42,6 +42,7 @@ fn main() -> ExitCode {
             main(args.collect())
         }
         None if word == "supervise" => berth_agent::supervise(),
+        None if word == "task-hook" => berth_agent::task_hook(args.collect()),
         None => cluster::main(),
     }
 }

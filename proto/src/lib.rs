@@ -44,7 +44,34 @@ impl Exit {
     pub fn joined(self, other: &Self) -> Self {
         let (lost, timed_out) = (self.lost || other.lost, self.timed_out || other.timed_out);
         let run_ms = self.run_ms.max(other.run_ms);
+        let (mine, theirs) = (self.usage.unwrap_or_default(), other.usage.unwrap_or_default());
+        let (usage, oom_kills) = (Some(mine.joined(theirs)), self.oom_kills.saturating_add(other.oom_kills));
         let worse = if other.shell_status() > self.shell_status() { other.clone() } else { self };
-        Self { lost, timed_out, run_ms, ..worse }
+        Self { lost, timed_out, run_ms, usage, oom_kills, ..worse }
+    }
+}
+
+impl Usage {
+    /// Of two nodes or steps: all their time, and the higher peak.
+    pub fn joined(self, other: Self) -> Self {
+        Self {
+            user_ms: self.user_ms.saturating_add(other.user_ms),
+            system_ms: self.system_ms.saturating_add(other.system_ms),
+            peak_kb: self.peak_kb.max(other.peak_kb),
+        }
+    }
+}
+
+impl Warning {
+    /// How long into a job with this time limit it is due. One that would come before the start comes a
+    /// moment after it, when the script has had time to set its trap.
+    pub fn due_s(&self, limit_s: u32) -> u32 {
+        if limit_s > self.before_s { limit_s - self.before_s } else { (limit_s / 2).min(10) }
+    }
+}
+
+impl Mail {
+    pub fn wants(&self, kind: MailType) -> bool {
+        self.types.contains(&kind.into())
     }
 }

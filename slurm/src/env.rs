@@ -22,9 +22,11 @@ const NOT_INHERITED: &[&str] = &[
     "SLURM_GPUS_PER_TASK",
     "SLURM_HINT",
     "SLURM_JOB_ACCOUNT",
+    "SLURM_GPUS_ON_NODE",
     "SLURM_JOB_DEPENDENCY",
     "SLURM_JOB_LICENSES",
     "SLURM_JOB_RESERVATION",
+    "SLURM_JOB_GPUS",
     "SLURM_MEM_PER_CPU",
     "SLURM_MEM_PER_GPU",
     "SLURM_MEM_PER_NODE",
@@ -64,6 +66,21 @@ impl Environment {
         env
     }
 
+    /// What a hook or the mail program is told of a job. None of it is from the user's environment.
+    pub fn describe_for_hooks(&mut self, job: &pb::Job, nodes: &[String]) {
+        self.describe_job(job);
+        self.set("SLURM_JOB_NODELIST", hostlist::compress(nodes));
+        self.set("SLURM_JOB_GROUP", job.owner.as_ref().map_or("", |owner| &owner.group_name));
+        if let Some(task) = job.task {
+            self.set("SLURM_ARRAY_JOB_ID", job.array_id);
+            self.set("SLURM_ARRAY_TASK_ID", task);
+        }
+        let Some(spec) = &job.spec else { return };
+        self.set("SLURM_JOB_COMMENT", &spec.comment);
+        self.set("SLURM_JOB_CONSTRAINTS", spec.resources.as_ref().map_or("", |asked| &asked.features));
+        self.set_bytes("SLURM_JOB_WORK_DIR", spec.process.as_ref().map_or(&[], |process| &process.work_dir));
+    }
+
     /// Sets a variable that is not set yet. A value ends at its first NUL.
     pub fn set_bytes(&mut self, name: &str, value: &[u8]) {
         let value = value.split(|&byte| byte == 0).next().unwrap_or_default();
@@ -78,7 +95,7 @@ impl Environment {
         hidden.extend(NOT_INHERITED.iter().map(|name| name.as_bytes()));
         let mut block = Vec::with_capacity(submitted.len() + self.0.len());
         for entry in entries(submitted) {
-            if !hidden.contains(&name_of(entry)) {
+            if !hidden.contains(&name_of(entry)) && !entry.starts_with(crate::limits::PREFIX.as_bytes()) {
                 block.extend_from_slice(entry);
                 block.push(0);
             }

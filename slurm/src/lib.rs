@@ -10,6 +10,7 @@ pub mod format;
 pub mod getopt;
 pub mod hostlist;
 pub mod input;
+pub mod limits;
 pub mod options;
 pub mod paths;
 pub mod policy;

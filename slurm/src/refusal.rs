@@ -13,6 +13,7 @@ pub fn text(cause: Cause) -> &'static str {
         Cause::AlreadyEnded => "Job has already finished",
         Cause::NotPending => "Job is no longer pending execution",
         Cause::NotStarted => "Job is pending execution",
+        Cause::NotSuspended => "Job is not suspended",
         Cause::NotRequeueable => "Requested operation is presently disabled",
         Cause::InvalidPartition => "Invalid partition name specified",
         Cause::PartitionClosed => "Required partition not available (inactive or drain)",

@@ -13,7 +13,9 @@ pub struct Array {
     pub throttle: u32,
     pub succeeded: TaskSet,
     pub failed: TaskSet,
-    pub(crate) worst_status: u32,
+    pub worst_status: u32,
+    /// Some task has started.
+    pub(crate) has_begun: bool,
 
     // Derived from the records.
     singles: OrdMap<u32, JobId>,

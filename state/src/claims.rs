@@ -94,7 +94,9 @@ impl Site {
 impl Job {
     /// When an active job is sure to have left its nodes.
     pub fn freed_at(&self, site: &Site) -> Time {
-        let at_limit = site.freed_at(self.start.unwrap_or_default(), self.spec.time_limit_s);
+        let limit_s =
+            if self.state == pb::JobState::Suspended { pb::UNLIMITED } else { self.spec.time_limit_s };
+        let at_limit = site.freed_at(self.clock_start().unwrap_or_default(), limit_s);
         self.eviction
             .as_ref()
             .map_or(at_limit, |eviction| at_limit.min(site.freed_at(Time(eviction.stop_ms), 0)))

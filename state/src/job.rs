@@ -30,6 +30,7 @@ pub struct Job {
     pub setback: Option<Box<pb::Setback>>,
     /// The notice that the attempt has been given to make room.
     pub eviction: Option<Box<pb::Eviction>>,
+    pub course: Option<Box<pb::Course>>,
     /// By ascending node. The first runs the script.
     pub shares: Box<[pb::Share]>,
     pub verdict: Option<pb::Verdict>,
@@ -73,7 +74,7 @@ impl Phase {
     pub fn of(state: JobState) -> Self {
         match state {
             JobState::Pending => Self::Pending,
-            JobState::Running | JobState::Completing => Self::Active,
+            JobState::Running | JobState::Suspended | JobState::Completing => Self::Active,
             JobState::Completed
             | JobState::Failed
             | JobState::Cancelled
@@ -81,10 +82,15 @@ impl Phase {
             | JobState::NodeFail
             | JobState::Preempted
             | JobState::Deadline
+            | JobState::OutOfMemory
             | JobState::Requeued => Self::Ended,
         }
     }
 }
+
+/// The states in which a job has not ended.
+pub const UNFINISHED: [JobState; 4] =
+    [JobState::Pending, JobState::Running, JobState::Suspended, JobState::Completing];
 
 impl Tasks {
     pub fn to_set(&self) -> TaskSet {

@@ -13,6 +13,8 @@ pub struct Node {
     pub responding: bool,
     pub down: Option<Arc<pb::NodeNote>>,
     pub drain: Option<Arc<pb::NodeNote>>,
+    /// Unset until an agent that runs real jobs has been in touch.
+    pub powers: Option<pb::Powers>,
     pub used: Amount,
     pub claims: Arc<Claims>,
 }
@@ -20,6 +22,12 @@ pub struct Node {
 impl Node {
     pub fn takes_jobs(&self) -> bool {
         self.responding && self.down.is_none() && self.drain.is_none()
+    }
+
+    /// Whether its agent's word on what is wrong with it, if anything, changes its drain. Only a drain
+    /// that such a word began is ended or reworded by one.
+    pub fn heeds(&self, fault: &str) -> bool {
+        self.drain.as_ref().map_or(!fault.is_empty(), |note| note.clears_itself && note.reason != fault)
     }
 }
 

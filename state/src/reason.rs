@@ -29,7 +29,7 @@ macro_rules! reasons {
 reasons! {
     None, Priority, Resources, ReqNodeNotAvail, JobHeldUser, JobHeldAdmin, Dependency, DependencyNeverSatisfied,
     BeginTime, JobArrayTaskLimit, PartitionDown, PartitionInactive, PartitionTimeLimit, NonZeroExitCode,
-    JobLaunchFailure, TimeLimit, NodeDown,
+    JobLaunchFailure, TimeLimit, NodeDown, OutOfMemory, JobHoldMaxRequeue,
     InvalidAccount, InvalidQOS, AccountNotAllowed, QOSNotAllowed, PartitionNodeLimit,
     Licenses, Reservation, ReservationDeleted, DeadLine,
 }
@@ -44,6 +44,7 @@ impl State {
                 _ => Reason::NonZeroExitCode,
             },
             JobState::Timeout => Reason::TimeLimit,
+            JobState::OutOfMemory => Reason::OutOfMemory,
             JobState::Deadline => Reason::DeadLine,
             JobState::NodeFail => Reason::NodeDown,
             _ => Reason::None,
@@ -52,6 +53,7 @@ impl State {
 
     fn obstacle(&self, job: &Job) -> Option<Reason> {
         match (job.hold, job.dependency_state()) {
+            (Hold::User, _) if self.has_given_up_on(job) => return Some(Reason::JobHoldMaxRequeue),
             (Hold::User, _) => return Some(Reason::JobHeldUser),
             (Hold::Admin, _) => return Some(Reason::JobHeldAdmin),
             (_, DependencyState::Unfulfilled) => return Some(Reason::Dependency),

@@ -15,6 +15,7 @@ pub struct Site {
     name: String,
     pub settings: pb::Settings,
     pub policy: pb::SitePolicy,
+    pub node_settings: pb::NodeSettings,
     nodes: Vec<pb::NodeDef>,
     hardware: Vec<Hardware>,
     /// The first node of each class.
@@ -104,7 +105,8 @@ fn hardware(node: &pb::NodeDef) -> Result<Hardware, Refusal> {
 impl Site {
     /// Checks only what the state relies on. Readers of configuration give the helpful errors.
     pub fn new(site: pb::Site) -> Result<Self, Refusal> {
-        let pb::Site { name, settings, nodes, partitions, licenses, policy } = site;
+        let pb::Site { name, settings, nodes, partitions, licenses, policy, node_settings } = site;
+        let node_settings = node_settings.unwrap_or_default();
         let node_ids: BTreeMap<_, _> =
             nodes.iter().map(|node| node.name.clone()).zip((0..).map(NodeId)).collect();
         if name.is_empty() || node_ids.len() < nodes.len() {
@@ -115,8 +117,17 @@ impl Site {
         }
         let hardware = nodes.iter().map(hardware).collect::<Result<_, _>>()?;
         let (settings, policy) = (settings.unwrap_or_default(), policy.unwrap_or_default());
-        let mut this =
-            Self { name, settings, policy, nodes, hardware, node_ids, licenses, ..Self::default() };
+        let mut this = Self {
+            name,
+            settings,
+            policy,
+            node_settings,
+            nodes,
+            hardware,
+            node_ids,
+            licenses,
+            ..Self::default()
+        };
         for (id, def) in (0..).map(PartitionId).zip(partitions) {
             let nodes = this.resolve(&def.nodes)?;
             let (mut cpus, mut weights) = (0, std::collections::BTreeSet::new());
@@ -249,6 +260,7 @@ impl From<&Site> for pb::Site {
             name: site.name.clone(),
             settings: Some(site.settings),
             policy: Some(site.policy.clone()),
+            node_settings: Some(site.node_settings.clone()),
             nodes: site.nodes.clone(),
             partitions: site.partitions.iter().map(|partition| partition.def.clone()).collect(),
             licenses: site.licenses.clone(),

@@ -33,6 +33,7 @@ impl State {
             responding: node.responding,
             down: node.down.as_deref().cloned(),
             drain: node.drain.as_deref().cloned(),
+            powers: node.powers,
         });
         let arrays = self.arrays.iter().map(|(id, array)| pb::ArrayRecord {
             id: id.0,
@@ -41,6 +42,7 @@ impl State {
             succeeded: runs(&array.succeeded),
             failed: runs(&array.failed),
             worst_status: array.worst_status,
+            has_begun: array.has_begun,
         });
         std::iter::once(Kind::Counters(counters))
             .chain(self.is_configured().then(|| Kind::Site(self.site().into())))
@@ -87,6 +89,7 @@ impl Restore {
                 node.responding = record.responding;
                 node.down = record.down.map(Arc::new);
                 node.drain = record.drain.map(Arc::new);
+                node.powers = record.powers;
             }),
             Kind::Content(content) => {
                 state.contents.insert(content.uid, Digest::of(&content.data), &content.data)
@@ -97,6 +100,7 @@ impl Restore {
                 array.succeeded = task_set(&record.succeeded)?;
                 array.failed = task_set(&record.failed)?;
                 array.worst_status = record.worst_status;
+                array.has_begun = record.has_begun;
                 state.arrays.insert(JobId(record.id), array);
             }
             Kind::Job(job) => self.add_job(job.try_into()?)?,
@@ -154,6 +158,7 @@ impl From<&Job> for pb::Job {
             firm: job.firm.as_deref().cloned(),
             setback: job.setback.as_deref().copied(),
             eviction: job.eviction.as_deref().copied(),
+            course: job.course.as_deref().cloned(),
             shares: job.shares.to_vec(),
             verdict: job.verdict,
             exit: job.exit.as_deref().cloned(),
@@ -191,6 +196,7 @@ impl TryFrom<pb::Job> for Job {
             firm: job.firm.map(Arc::new),
             setback: job.setback.map(Box::new),
             eviction: job.eviction.map(Box::new),
+            course: job.course.map(Box::new),
             shares: job.shares.into(),
             verdict: job.verdict,
             exit: job.exit.map(Box::new),

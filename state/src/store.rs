@@ -97,11 +97,7 @@ impl State {
             let time = match job.phase() {
                 // On a whole second, so that one tick serves all the jobs that ended within it.
                 Phase::Ended => Some(Time(job.end?.seconds() * 1000).plus_s(age_s).plus_s(1)),
-                Phase::Active => job
-                    .eviction
-                    .as_ref()
-                    .filter(|_| job.verdict.is_none())
-                    .map(|eviction| Time(eviction.stop_ms)),
+                Phase::Active => job.active_timer(),
                 Phase::Pending => {
                     let begin =
                         (job.is_unbound() && job.eligible.is_none()).then_some(Time(job.spec.begin_ms));

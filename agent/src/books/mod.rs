@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use berth_proto as pb;
 use berth_proto::order::Kind;
 
-use crate::launcher::{Action, Attempt};
+use crate::launcher::{Action, Attempt, Notice};
 
 /// How long a leader may take to answer a heartbeat. It grows with each sign that the cluster is merely
 /// slow, which new greetings would only make worse.
@@ -29,6 +29,7 @@ pub enum Event {
     Disconnected,
     Orders(pb::Orders),
     Ended(Attempt, pb::Exit),
+    Notice(Notice),
     /// [`Books::deadline`] has passed.
     Timer,
 }
@@ -37,6 +38,7 @@ pub enum Event {
 pub enum Effect {
     Send(pb::NodeMessage),
     Act(Attempt, Action),
+    SetUp(Box<pb::Setup>),
     /// Drop the stream, and look for the leader again.
     HangUp(Complaint),
 }
@@ -61,6 +63,9 @@ struct Stream {
 
 pub struct Books {
     incarnation: String,
+    pub inventory: Option<pb::Inventory>,
+    /// `None` until it is known whether anything is wrong with the node.
+    fault: Option<String>,
     held: Held,
     /// The highest that any leader has shown.
     term: u64,
@@ -70,7 +75,7 @@ pub struct Books {
 
 impl Books {
     pub fn new(incarnation: String, held: Held) -> Self {
-        Self { incarnation, held, term: 0, stream: None, patience: PATIENCE }
+        Self { incarnation, inventory: None, fault: None, held, term: 0, stream: None, patience: PATIENCE }
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -95,20 +100,40 @@ impl Books {
                 Some(None) => self.conclude(attempt, exit).into_iter().collect(),
                 _ => Vec::new(),
             },
+            Event::Notice(notice) => {
+                self.pass_on(notice).filter(|_| self.stream.is_some()).into_iter().collect()
+            }
             Event::Timer if self.deadline().is_some_and(|deadline| deadline <= now) => self.beat(now),
             Event::Timer => Vec::new(),
         }
     }
 
+    fn heartbeat(&self) -> pb::NodeMessage {
+        pb::NodeMessage { fault: self.fault.clone(), ..Default::default() }
+    }
+
+    fn pass_on(&mut self, notice: Notice) -> Option<Effect> {
+        let measurement = match notice {
+            Notice::Fault(fault) if self.fault.as_ref() == Some(&fault) => return None,
+            Notice::Fault(fault) => {
+                self.fault = Some(fault);
+                None
+            }
+            Notice::Measurement(measurement) => Some(measurement),
+        };
+        Some(Effect::Send(pb::NodeMessage { measurement, ..self.heartbeat() }))
+    }
+
     fn greet(&mut self, now: Instant) -> Vec<Effect> {
         self.stream = Some(Stream { heartbeat: None, asked: now, answered: false });
         let attempts = self.held.keys().map(|&attempt| attempt.into()).collect();
-        let hello = pb::Hello { incarnation: self.incarnation.clone(), attempts };
-        let mut effects = vec![Effect::Send(pb::NodeMessage { hello: Some(hello), reports: Vec::new() })];
+        let hello =
+            pb::Hello { incarnation: self.incarnation.clone(), attempts, inventory: self.inventory.clone() };
+        let mut effects = vec![Effect::Send(pb::NodeMessage { hello: Some(hello), ..Default::default() })];
         let ended = self.held.iter().filter_map(|(&attempt, exit)| Some(report(attempt, exit.clone()?)));
         let reports: Vec<_> = ended.collect();
         if !reports.is_empty() {
-            effects.push(Effect::Send(pb::NodeMessage { hello: None, reports }));
+            effects.push(Effect::Send(pb::NodeMessage { reports, ..Default::default() }));
         }
         effects
     }
@@ -117,7 +142,7 @@ impl Books {
         match &mut self.stream {
             Some(stream) if stream.answered => {
                 (stream.asked, stream.answered) = (now, false);
-                vec![Effect::Send(pb::NodeMessage::default())]
+                vec![Effect::Send(self.heartbeat())]
             }
             _ => {
                 self.patience = (self.patience * 2).min(MAX_PATIENCE);
@@ -149,7 +174,10 @@ impl Books {
         orders
             .orders
             .into_iter()
-            .filter_map(|order| self.carry_out(order.attempt?.into(), order.kind?))
+            .filter_map(|order| match order.kind? {
+                Kind::Setup(setup) => Some(Effect::SetUp(setup.into())),
+                kind => self.carry_out(order.attempt?.into(), kind),
+            })
             .collect()
     }
 
@@ -165,6 +193,9 @@ impl Books {
             (Kind::TimeLimitS(limit), Entry::Occupied(entry)) if entry.get().is_none() => {
                 Action::SetTimeLimit(limit)
             }
+            (Kind::Control(control), Entry::Occupied(entry)) if entry.get().is_none() => {
+                Action::Control(control)
+            }
             (Kind::Acknowledge(_), Entry::Occupied(entry)) if entry.get().is_some() => {
                 entry.remove();
                 Action::Forget
@@ -176,7 +207,7 @@ impl Books {
 
     fn conclude(&mut self, attempt: Attempt, exit: pb::Exit) -> Option<Effect> {
         self.held.insert(attempt, Some(exit.clone()));
-        let message = pb::NodeMessage { hello: None, reports: vec![report(attempt, exit)] };
+        let message = pb::NodeMessage { reports: vec![report(attempt, exit)], ..Default::default() };
         self.stream.is_some().then_some(Effect::Send(message))
     }
 }

@@ -53,6 +53,7 @@ impl World {
                 Effect::Send(message) => self.receive(message),
                 Effect::Act(attempt, action) => self.act(attempt, action),
                 Effect::HangUp(_) => self.reported = None,
+                Effect::SetUp(_) => unreachable!("no leader here sets a node up"),
             }
         }
     }
@@ -78,7 +79,9 @@ impl World {
                 assert!(self.reported.as_ref().is_some_and(|reported| !reported.contains_key(&attempt)));
                 self.spool.insert(attempt, None);
             }
-            Action::Stop(_) | Action::SetTimeLimit(_) => assert_eq!(self.spool.get(&attempt), Some(&None)),
+            Action::Stop(_) | Action::SetTimeLimit(_) | Action::Control(_) => {
+                assert_eq!(self.spool.get(&attempt), Some(&None))
+            }
             Action::Forget => {
                 assert!(self.committed.contains_key(&attempt), "forgotten before it was committed");
                 assert_ne!(self.spool.remove(&attempt), Some(None), "forgotten while running");

@@ -20,9 +20,11 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use self::results::Results;
 use self::tether::{News, Tether};
 use crate::books::Held;
+use crate::contain::Warden;
 use crate::error::Error;
 use crate::frame;
-use crate::launcher::{Action, Attempt, Launcher, failure};
+use crate::health::Health;
+use crate::launcher::{Action, Attempt, Launcher, Notice, failure, node_fault};
 use crate::link::until;
 use crate::processes::Mark;
 use crate::spool::{Slot, Spool};
@@ -38,6 +40,7 @@ pub struct Host {
     pub socket: PathBuf,
     /// The limits on open files that the agent was started with.
     pub open_files: Option<(u64, u64)>,
+    pub warden: Warden,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -73,11 +76,17 @@ pub struct Pool {
     ended: VecDeque<(Attempt, pb::Exit)>,
     news: UnboundedReceiver<News>,
     newsroom: UnboundedSender<News>,
+    health: Health,
+    notices: UnboundedSender<Notice>,
 }
 
 impl Pool {
     /// Takes over the spool's supervisors, and returns the attempts that the node holds.
-    pub async fn adopt(spool: Spool, host: Host) -> Result<(Self, Held), Error> {
+    pub async fn adopt(
+        spool: Spool,
+        host: Host,
+        notices: UnboundedSender<Notice>,
+    ) -> Result<(Self, Held), Error> {
         let (newsroom, news) = mpsc::unbounded_channel();
         let results = Results::open(spool.results_path())?;
         let mut held: Held =
@@ -95,6 +104,8 @@ impl Pool {
             ended: VecDeque::new(),
             news,
             newsroom,
+            health: Health::new(notices.clone()),
+            notices,
         };
         for slot in pool.spool.slots()? {
             let (tether, claim) = Tether::adopt(slot).await?;
@@ -133,7 +144,7 @@ impl Pool {
 
     /// One job fails for each try, so that none waits for ever.
     fn cannot_grow(&mut self, cause: impl Display) {
-        let exit = failure(format_args!("node {} cannot start a supervisor: {cause}", self.host.node));
+        let exit = node_fault(format_args!("node {} cannot start a supervisor: {cause}", self.host.node));
         tracing::warn!("{}", exit.failure);
         self.ended.extend(self.waiting.pop_front().map(|(attempt, _)| (attempt, exit)));
     }
@@ -143,13 +154,20 @@ impl Pool {
         while let Some(&(mark, _)) = self.idle.back()
             && let Some((attempt, launch)) = self.waiting.pop_front()
         {
-            match assignment::prepare(attempt, *launch, &self.host) {
+            let control = launch.job.as_ref().and_then(|job| job.course.as_ref()?.control.clone());
+            // The node's word of its shortfall, which drains it, has crossed this order.
+            let shortfall =
+                self.health.lacks_hardware().map(|cause| pb::Exit { never_ran: true, ..failure(cause) });
+            match shortfall
+                .map_or_else(|| assignment::prepare(attempt, *launch, &self.host).map_err(failure), Err)
+            {
                 Ok(assignment) => {
                     self.idle.pop_back();
                     self.entrust(mark, attempt);
                     self.instruct(attempt, Kind::Assignment(assignment));
+                    control.into_iter().for_each(|control| self.instruct(attempt, Kind::Control(control)));
                 }
-                Err(unfit) => self.ended.push_back((attempt, failure(unfit))),
+                Err(exit) => self.ended.push_back((attempt, exit)),
             }
             if self.idle.is_empty() {
                 self.spare_due.get_or_insert_with(|| Instant::now() + SPARE_DELAY);
@@ -186,6 +204,8 @@ impl Pool {
             Duty::None if gone => self.free(from),
             Duty::None | Duty::Keeps => {}
             Duty::Runs(attempt) => {
+                self.health.set_stuck(attempt, if gone { "" } else { &claim.stuck });
+                claim.measurement.map(|measurement| self.notices.send(Notice::Measurement(measurement)));
                 let result = claim.exit.filter(|_| claim.attempt == Some(attempt.into()));
                 let lost = || pb::Exit { lost: true, ..Default::default() };
                 let Some(exit) = result.or_else(|| gone.then(lost)) else { return };
@@ -233,6 +253,14 @@ impl Pool {
 }
 
 impl Launcher for Pool {
+    fn set_up(&mut self, pb::Setup { cluster_name, node, settings }: pb::Setup) {
+        let settings = settings.unwrap_or_default();
+        let check = settings.health_check.clone().unwrap_or_default();
+        self.host.warden.set_up(node.unwrap_or_default(), settings);
+        let environment = assignment::node_variables(&cluster_name, &self.host).over(b"");
+        self.health.set_up(self.host.warden.shortfall(), check, environment);
+    }
+
     fn act(&mut self, attempt: Attempt, action: Action) {
         match action {
             Action::Start(launch) => self.waiting.push_back((attempt, launch)),
@@ -247,6 +275,13 @@ impl Launcher for Pool {
                 match launch.and_then(|(_, launch)| launch.job.as_mut()?.spec.as_mut()) {
                     Some(spec) => spec.time_limit_s = limit,
                     None => self.instruct(attempt, Kind::TimeLimitS(limit)),
+                }
+            }
+            Action::Control(control) => {
+                let launch = self.place_in_line(attempt).and_then(|place| self.waiting.get_mut(place));
+                match launch.and_then(|(_, launch)| launch.job.as_mut()) {
+                    Some(job) => job.course.get_or_insert_default().control = Some(control),
+                    None => self.instruct(attempt, Kind::Control(control)),
                 }
             }
             Action::Forget => {
@@ -270,6 +305,7 @@ impl Launcher for Pool {
                     self.hear(news);
                     self.dispatch();
                 }
+                () = self.health.follow_check() => {}
                 () = until(self.spare_due) => {
                     self.spare_due = None;
                     if self.idle.is_empty() {

@@ -66,7 +66,11 @@ impl Results {
 }
 
 fn encode(attempt: Attempt, exit: &pb::Exit) -> Vec<u8> {
-    frame::encode(&pb::Claim { attempt: Some(attempt.into()), exit: Some(exit.clone()) })
+    frame::encode(&pb::Claim {
+        attempt: Some(attempt.into()),
+        exit: Some(exit.clone()),
+        ..Default::default()
+    })
 }
 
 fn write(path: &Path, kept: &BTreeMap<Attempt, pb::Exit>) -> io::Result<(File, u64)> {

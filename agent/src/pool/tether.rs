@@ -14,11 +14,10 @@ use tokio::task::spawn_blocking;
 use super::Host;
 use crate::error::{Error, PathContext};
 use crate::frame;
+use crate::hooks::PROGRAM;
 use crate::processes::{self, Mark};
-use crate::spool::{Slot, Spool};
+use crate::spool::{self, Slot, Spool};
 
-/// This very program, even after an upgrade has replaced its file.
-const PROGRAM: &str = "/proc/self/exe";
 const KILL_ROUND: Duration = Duration::from_millis(200);
 const KILL_PAUSE: Duration = Duration::from_secs(2);
 
@@ -98,7 +97,7 @@ impl Tether {
             }
         }
         if !instructions.is_closed() {
-            kill_all(slot.mark()).await;
+            kill_all(&slot).await;
         }
         if let Some(mut child) = child {
             child.wait().await.ok();
@@ -107,8 +106,9 @@ impl Tether {
     }
 }
 
-async fn kill_all(mark: Mark) {
-    while !spawn_blocking(move || processes::kill_marked(&[mark], KILL_ROUND)).await.unwrap_or(false) {
+async fn kill_all(slot: &Slot) {
+    let round = |slot: Slot| spawn_blocking(move || spool::clear_out(&[slot], KILL_ROUND));
+    while !round(slot.clone()).await.unwrap_or(false) {
         tokio::time::sleep(KILL_PAUSE).await;
     }
 }

@@ -1,20 +1,16 @@
-//! One attempt in its supervisor's care, from its start until its last process has ended.
+//! One attempt in its supervisor's care: the node's prolog, the script, and the node's epilog.
 
-use std::sync::Arc;
+use std::mem;
 use std::time::{Duration, Instant};
 
 use berth_proto as pb;
-use nix::sys::signal::{Signal, killpg};
+use berth_slurm::env::Environment;
 
-use super::note;
-use super::starter::{Start, Starter};
-use crate::launcher::{failure, time_limit_at};
-use crate::processes;
-
-/// KILL is repeated, since a process may fork between being found and being killed. The pause grows
-/// for a process that will not die.
-const MIN_KILL_PAUSE: Duration = Duration::from_millis(10);
-const MAX_KILL_PAUSE: Duration = Duration::from_secs(2);
+use super::node_hook::NodeHook;
+use super::run::Run;
+use super::starter::Starter;
+use crate::contain::Cell;
+use crate::launcher::node_fault;
 
 pub enum Reason {
     Ordered(Option<pb::Verdict>),
@@ -23,131 +19,168 @@ pub enum Reason {
     Shutdown,
 }
 
+enum Phase {
+    Prolog(NodeHook, Box<pb::Assignment>),
+    Script(Box<Run>),
+    Epilog(NodeHook, pb::Exit),
+    Over(pb::Exit),
+}
+
 pub struct Job {
-    start: Arc<Start>,
-    began: Instant,
-    time_limit: Option<Instant>,
-    stopped_for: Option<Reason>,
+    id: pb::AttemptId,
+    phase: Phase,
+    hooks: pb::Hooks,
+    hook_environment: Vec<u8>,
+    traces: pb::Traces,
+    unkillable: Duration,
+    control: pb::Control,
+    /// The last request for usage that has been answered.
+    measured: u32,
+    /// It was told to stop before its script started.
+    stopped_early: bool,
     abandoned: bool,
-    kill_at: Option<Instant>,
-    kill_pause: Duration,
-    /// How the script ended.
-    exit: Option<pb::Exit>,
 }
 
 impl Job {
-    pub fn start(assignment: pb::Assignment, starter: &Starter) -> Self {
-        let began = Instant::now();
-        Self {
-            began,
-            time_limit: time_limit_at(began, assignment.time_limit_s),
-            start: starter.start(assignment),
-            stopped_for: None,
+    pub fn start(mut assignment: pb::Assignment, traces: pb::Traces, starter: &Starter) -> Self {
+        let mut job = Self {
+            id: assignment.attempt.unwrap_or_default(),
+            phase: Phase::Over(pb::Exit::default()),
+            hooks: assignment.hooks.clone().unwrap_or_default(),
+            hook_environment: mem::take(&mut assignment.hook_environment),
+            traces,
+            unkillable: Duration::from_secs(assignment.unkillable_s.into()),
+            control: pb::Control::default(),
+            measured: 0,
+            stopped_early: false,
             abandoned: false,
-            kill_at: None,
-            kill_pause: MIN_KILL_PAUSE,
-            exit: None,
+        };
+        job.phase = match job.hook("Prolog", &job.hooks.prolog, "prolog_slurmd", Environment::default()) {
+            Some(hook) => Phase::Prolog(hook, assignment.into()),
+            None => job.run(assignment, starter),
+        };
+        job
+    }
+
+    fn hook(&self, kind: &str, program: &str, context: &str, mut more: Environment) -> Option<NodeHook> {
+        (!program.is_empty()).then(|| {
+            more.set_bytes("SLURM_SCRIPT_CONTEXT", context.as_bytes());
+            let title = format!("{kind} error for job {}", self.id.job);
+            NodeHook::start(title, program, &more.over(&self.hook_environment), self.hooks.time_limit_s)
+        })
+    }
+
+    fn run(&self, assignment: pb::Assignment, starter: &Starter) -> Phase {
+        match Run::start(assignment, starter) {
+            Ok(run) => Phase::Script(run.into()),
+            Err(error) => {
+                self.wind_up(node_fault(format_args!("cannot confine job {}: {error}", self.id.job)))
+            }
+        }
+    }
+
+    fn wind_up(&self, exit: pb::Exit) -> Phase {
+        let mut variables = Environment::default();
+        if !self.hooks.epilog.is_empty() {
+            variables.set_bytes("SLURM_JOB_EXIT_CODE", (exit.code << 8 | exit.signal).to_string().as_bytes());
+            variables.set_bytes("SLURM_JOB_EXIT_CODE2", format!("{}:{}", exit.code, exit.signal).as_bytes());
+        }
+        match self.hook("Epilog", &self.hooks.epilog, "epilog_slurmd", variables) {
+            Some(hook) => Phase::Epilog(hook, exit),
+            None => Phase::Over(exit),
         }
     }
 
     pub fn set_time_limit(&mut self, limit_s: u32) {
-        self.time_limit = time_limit_at(self.began, limit_s);
+        match &mut self.phase {
+            Phase::Prolog(_, assignment) => assignment.time_limit_s = limit_s,
+            Phase::Script(run) => run.set_time_limit(limit_s),
+            Phase::Epilog(..) | Phase::Over(_) => {}
+        }
+    }
+
+    pub fn control(&mut self, control: pb::Control) {
+        self.control = control;
+    }
+
+    /// A hook is left to finish, unless the supervisor itself must end.
+    pub fn stop(&mut self, reason: Reason) {
+        match (&mut self.phase, reason) {
+            (Phase::Script(run), reason) => run.stop(reason),
+            (Phase::Prolog(..), Reason::Shutdown) => {
+                self.phase = Phase::Over(pb::Exit { lost: true, ..Default::default() })
+            }
+            (Phase::Epilog(_, exit), Reason::Shutdown) => self.phase = Phase::Over(mem::take(exit)),
+            _ => self.stopped_early = true,
+        }
     }
 
     /// When [`Self::advance`] must be called, if no child ends before.
-    pub fn deadline(&self) -> Option<Instant> {
-        self.kill_at.or(self.time_limit)
+    pub fn deadline(&self) -> Instant {
+        match &self.phase {
+            Phase::Prolog(hook, _) | Phase::Epilog(hook, _) => hook.deadline(),
+            Phase::Script(run) => run.deadline(),
+            Phase::Over(_) => Instant::now(),
+        }
     }
 
+    /// Whether something of this job may still hold up the supervisor, which must then take no other.
     pub fn was_abandoned(&self) -> bool {
         self.abandoned
     }
 
-    /// Sends TERM to every process, and sets the time for KILL.
-    pub fn stop(&mut self, reason: Reason) {
-        self.reap();
-        if self.stopped_for.is_some() || self.exit.is_some() {
-            return;
-        }
-        match self.start.script_or_abandon() {
-            Some(script) => {
-                note::write(&self.start, &reason);
-                for signal in [Signal::SIGCONT, Signal::SIGTERM] {
-                    // Signalling the group reaches even a child that is being forked.
-                    let group = killpg(script, signal).is_ok().then_some(script);
-                    let all = processes::descendants();
-                    processes::signal(all.iter().filter(|process| Some(process.group) != group), signal);
-                }
-                self.kill_at =
-                    Some(Instant::now() + Duration::from_secs(self.start.assignment.kill_wait_s.into()));
-            }
-            None => {
-                self.abandoned = true;
-                self.end(pb::Exit { signal: Signal::SIGTERM as u32, ..Default::default() });
-            }
-        }
-        self.stopped_for = Some(reason);
+    /// Names a process that will not die.
+    pub fn stuck(&self) -> Option<String> {
+        let Phase::Script(run) = &self.phase else { return None };
+        run.cell.survivor(self.unkillable)
+    }
+
+    /// The answer to a request for usage, once.
+    pub fn measurement(&mut self) -> Option<pb::Measurement> {
+        let serial = self.control.measure;
+        (mem::replace(&mut self.measured, serial) != serial).then(|| {
+            let usage = match &mut self.phase {
+                Phase::Prolog(..) => None,
+                Phase::Script(run) => Some(run.cell.measure()),
+                Phase::Epilog(_, exit) | Phase::Over(exit) => exit.usage,
+            };
+            pb::Measurement { attempt: Some(self.id), serial, usage }
+        })
     }
 
     /// Does what is due. Returns the result once no process is left.
-    pub fn advance(&mut self) -> Option<pb::Exit> {
-        if self.time_limit.is_some_and(|limit| limit <= Instant::now()) {
-            self.stop(Reason::TimeLimit);
-        }
-        let children_remain = self.reap();
-        if !children_remain && let Some(exit) = self.exit.take() {
-            let timed_out = matches!(self.stopped_for, Some(Reason::TimeLimit));
-            return Some(pb::Exit {
-                timed_out,
-                lost: matches!(self.stopped_for, Some(Reason::Shutdown)),
-                ..exit
-            });
-        }
-        if self.kill_at.is_some_and(|time| time <= Instant::now()) {
-            let all = processes::descendants();
-            // By group as well: a process that keeps forking and exiting outruns any search.
-            for process in &all {
-                if process.group != nix::unistd::getpgrp() {
-                    killpg(process.group, Signal::SIGKILL).ok();
+    pub fn advance(&mut self, starter: &Starter) -> Option<pb::Exit> {
+        loop {
+            self.phase = match &mut self.phase {
+                Phase::Prolog(hook, assignment) => {
+                    let (fault, assignment) = (hook.advance()?, mem::take(&mut **assignment));
+                    self.abandoned |= hook.is_abandoned();
+                    match fault.as_str() {
+                        "" if self.stopped_early => self.wind_up(pb::Exit::default()),
+                        "" => self.run(assignment, starter),
+                        _ => self.wind_up(node_fault(fault)),
+                    }
+                }
+                Phase::Script(run) => {
+                    let exit = run.advance(&self.control, starter)?;
+                    self.abandoned |= run.was_abandoned();
+                    self.wind_up(exit)
+                }
+                Phase::Epilog(hook, exit) => {
+                    let fault = hook.advance()?;
+                    self.abandoned |= hook.is_abandoned();
+                    Phase::Over(with_fault(mem::take(exit), fault))
+                }
+                Phase::Over(exit) => {
+                    let left = Cell::remove_directories(&self.traces).err().map(|error| error.to_string());
+                    return Some(with_fault(mem::take(exit), left.unwrap_or_default()));
                 }
             }
-            processes::signal(&all, Signal::SIGKILL);
-            self.kill_at = Some(Instant::now() + self.kill_pause);
-            self.kill_pause = (self.kill_pause * 2).min(MAX_KILL_PAUSE);
         }
-        None
-    }
-
-    /// Collects the children that have ended, and returns whether any is left. Orphans become children
-    /// of the supervisor, so with no child there is no descendant.
-    fn reap(&mut self) -> bool {
-        let children_remain = loop {
-            let mut status = 0;
-            // SAFETY: the call only writes `status`. (nix cannot report a death by a real-time signal.)
-            match unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::__WALL) } {
-                ..0 => break false,
-                0 => break true,
-                pid if self.start.is_script(pid) => self.end(self.start.failure().unwrap_or(exit_of(status))),
-                _ => {}
-            }
-        };
-        if let Some(cause) = self.start.setback() {
-            self.end(failure(cause));
-        }
-        children_remain
-    }
-
-    /// Unless the job is being stopped, whatever the script leaves behind is killed at once.
-    fn end(&mut self, exit: pb::Exit) {
-        self.exit.get_or_insert(pb::Exit { run_ms: self.began.elapsed().as_millis() as u64, ..exit });
-        self.kill_at.get_or_insert_with(Instant::now);
     }
 }
 
-fn exit_of(status: i32) -> pb::Exit {
-    if libc::WIFSIGNALED(status) {
-        pb::Exit { signal: libc::WTERMSIG(status) as u32, ..Default::default() }
-    } else {
-        pb::Exit { code: libc::WEXITSTATUS(status) as u32, ..Default::default() }
-    }
+/// The first fault stands.
+fn with_fault(exit: pb::Exit, fault: String) -> pb::Exit {
+    if exit.fault.is_empty() { pb::Exit { fault, ..exit } } else { exit }
 }

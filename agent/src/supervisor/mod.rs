@@ -5,9 +5,12 @@
 //! in [`starter`], is the one that a hung directory or file system may hold up.
 
 mod child;
+mod clock;
 mod job;
 mod login;
+mod node_hook;
 mod note;
+mod run;
 mod script;
 mod starter;
 
@@ -30,7 +33,8 @@ use nix::unistd::{dup2_stdin, setsid};
 
 use self::job::{Job, Reason};
 use self::starter::Starter;
-use crate::launcher::failure;
+use crate::contain::Cell;
+use crate::launcher::node_fault;
 use crate::{frame, spool};
 
 /// The whole of `berth supervise`. Only an agent runs it.
@@ -91,9 +95,20 @@ impl Supervisor {
             if instructed {
                 self.read_instruction();
             }
-            if let Some(exit) = self.job.as_mut().and_then(Job::advance) {
-                self.finish(exit);
-            }
+            self.advance();
+        }
+    }
+
+    fn advance(&mut self) {
+        let Some(job) = &mut self.job else { return };
+        if let Some(exit) = job.advance(&self.starter) {
+            return self.finish(exit);
+        }
+        let (stuck, measurement) = (job.stuck().unwrap_or_default(), job.measurement());
+        if stuck != self.claim.stuck || measurement.is_some() {
+            (self.claim.stuck, self.claim.measurement) = (stuck, measurement);
+            self.tell_agent();
+            self.claim.measurement = None;
         }
     }
 
@@ -111,7 +126,7 @@ impl Supervisor {
     }
 
     fn wait(&self) -> io::Result<(bool, bool)> {
-        let timeout = self.job.as_ref().and_then(Job::deadline).map_or(PollTimeout::NONE, |deadline| {
+        let timeout = self.job.as_ref().map(Job::deadline).map_or(PollTimeout::NONE, |deadline| {
             let ms = deadline.saturating_duration_since(Instant::now()).as_millis() + 1;
             PollTimeout::try_from(ms).unwrap_or(PollTimeout::MAX)
         });
@@ -145,22 +160,25 @@ impl Supervisor {
             (Some(Kind::Assignment(assignment)), None) => self.begin(assignment),
             (Some(Kind::Stop(stop)), Some(job)) => job.stop(Reason::Ordered(stop.verdict)),
             (Some(Kind::TimeLimitS(limit)), Some(job)) => job.set_time_limit(limit),
+            (Some(Kind::Control(control)), Some(job)) => job.control(control),
             _ => {}
         }
     }
 
     fn begin(&mut self, assignment: pb::Assignment) {
-        self.claim = pb::Claim { attempt: assignment.attempt, exit: None };
+        let traces = assignment.confinement.as_ref().map(Cell::traces).unwrap_or_default();
+        self.claim =
+            pb::Claim { attempt: assignment.attempt, traces: Some(traces.clone()), ..Default::default() };
         match self.write_claim() {
-            Ok(()) => self.job = Some(Job::start(assignment, &self.starter)),
-            Err(error) => self.finish(failure(format_args!("cannot write to the node's spool: {error}"))),
+            Ok(()) => self.job = Some(Job::start(assignment, traces, &self.starter)),
+            Err(error) => self.finish(node_fault(format_args!("cannot write to the node's spool: {error}"))),
         }
     }
 
     fn finish(&mut self, exit: pb::Exit) {
         // The starter may still be held up over a job that was stopped before it had a process.
         self.leaving |= self.job.take().is_some_and(|job| job.was_abandoned());
-        self.claim.exit = Some(exit);
+        self.claim = pb::Claim { attempt: self.claim.attempt, exit: Some(exit), ..Default::default() };
         let written = self.write_claim().is_ok();
         // The agent reads the claim of a supervisor that has left, and so cannot give it another job.
         if !(self.leaving && written) {

@@ -18,13 +18,22 @@ use super::starter::Start;
 /// How long a slow file system may put off the signals that the note announces.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-/// The file is opened by a process of the job's user, like every path that the user chose.
-pub fn write(start: &Arc<Start>, reason: &Reason) {
-    let Ok(path) = CString::new(start.assignment.stderr.as_slice()) else { return };
+pub fn stopped(start: &Arc<Start>, reason: &Reason) {
     let (id, node) = (start.assignment.attempt.unwrap_or_default().job, &start.assignment.node);
     let now = format_date(Timestamp::now().as_millisecond(), &TimeZone::system());
-    let line =
-        format!("slurmstepd-{node}: error: *** JOB {id} ON {node} CANCELLED AT {now}{} ***\n", cause(reason));
+    write(start, &format!("*** JOB {id} ON {node} CANCELLED AT {now}{} ***", cause(reason)));
+}
+
+pub fn out_of_memory(start: &Arc<Start>, kills: u32) {
+    let id = start.assignment.attempt.unwrap_or_default().job;
+    let advice = "Some of your processes may have been killed by the cgroup out-of-memory handler.";
+    write(start, &format!("Detected {kills} oom-kill event(s) in StepId={id}.batch. {advice}"));
+}
+
+/// The file is opened by a process of the job's user, like every path that the user chose.
+fn write(start: &Arc<Start>, text: &str) {
+    let Ok(path) = CString::new(start.assignment.stderr.as_slice()) else { return };
+    let line = format!("slurmstepd-{}: error: {text}\n", start.assignment.node);
     let (start, (done, finished)) = (start.clone(), mpsc::sync_channel(1));
     let writer = move || {
         let body = || {
@@ -51,6 +60,7 @@ fn cause(reason: &Reason) -> &'static str {
     match verdict.state() {
         pb::JobState::Timeout => cause(&Reason::TimeLimit),
         pb::JobState::NodeFail => cause(&Reason::Shutdown),
+        pb::JobState::Preempted => " DUE TO PREEMPTION",
         _ if verdict.requeue => " DUE TO JOB REQUEUE",
         _ => "",
     }

@@ -17,7 +17,8 @@ use nix::unistd::{AccessFlags, Pid, access, chdir, mkdir};
 
 use super::child::{self, Strings};
 use super::starter::Start;
-use crate::launcher::failure;
+use crate::hooks;
+use crate::launcher::{failure, node_fault};
 
 /// Keeps a claim that names a path within one page.
 const MAX_SHOWN_BYTES: usize = 512;
@@ -26,6 +27,7 @@ const DEFAULT_TMPDIR: &CStr = c"TMPDIR=/tmp";
 /// What the process was doing when it failed.
 #[derive(Clone, Copy)]
 pub enum Step {
+    Cell,
     User,
     Directory,
     Stdout,
@@ -40,6 +42,7 @@ impl Step {
             printable(&String::from_utf8_lossy(path.get(..MAX_SHOWN_BYTES).unwrap_or(path))).into_owned()
         };
         let what = match self {
+            Self::Cell => return node_fault(format_args!("cannot confine a job: {}", cause.desc())),
             Self::User => format!("cannot become uid {}", user.uid),
             Self::Directory => format!("cannot enter the working directory {}", show(&job.work_dir)),
             Self::Stdout => format!("cannot write the output file {}", show(&job.stdout)),
@@ -61,12 +64,26 @@ fn explain_exec(cause: Errno) -> [&'static str; 3] {
     ["cannot run the script: ", cause.desc(), hint]
 }
 
+/// The program to run, and its arguments from the zeroth.
+fn command(start: &Start, script: &Path) -> io::Result<(CString, Vec<CString>)> {
+    let script = CString::new(script.as_os_str().as_bytes())?;
+    let given = start.assignment.arguments.iter().cloned().map(CString::new);
+    let own = [Ok(script.clone())].into_iter().chain(given).collect::<Result<Vec<_>, _>>()?;
+    let site = start.assignment.hooks.clone().unwrap_or_default();
+    let through = |hook: &str| hooks::task_hook_arguments(hook.as_bytes(), site.time_limit_s);
+    let arguments = match start.after {
+        Some(_) => through(&site.task_epilog)?,
+        None if site.task_prolog.is_empty() => return Ok((script, own)),
+        None => [through(&site.task_prolog)?, vec![script], own].concat(),
+    };
+    Ok((CString::new(hooks::PROGRAM)?, arguments))
+}
+
 /// Returns once the script runs, or its process has given up.
 pub fn spawn(start: &Start, script: &Path, environment: &[u8]) -> io::Result<()> {
     let job = &start.assignment;
-    let program = CString::new(script.as_os_str().as_bytes())?;
-    let arguments = job.arguments.iter().cloned().map(CString::new).collect::<Result<Vec<_>, _>>()?;
-    let arguments = Strings::new([&program].into_iter().chain(&arguments).map(CString::as_c_str));
+    let (program, arguments) = command(start, script)?;
+    let arguments = Strings::new(arguments.iter().map(CString::as_c_str));
     let mut task_pid = [0; 32];
     let is_tmpdir = |entry: &&CStr| entry.to_bytes().starts_with(b"TMPDIR=");
     let mut variables = Strings::new(child::split(environment).filter(|entry| !is_tmpdir(entry)));
@@ -85,8 +102,11 @@ pub fn spawn(start: &Start, script: &Path, environment: &[u8]) -> io::Result<()>
         stderr: CString::new(job.stderr.as_slice())?.into_bytes_with_nul(),
     };
     let body = || {
+        // Before the announcement, after which signals to the cell must reach this process.
+        let entered = start.door.enter().map_err(|cause| (Step::Cell, cause));
         if let Some(image) = image.take().filter(|_| start.announce(Pid::this())) {
-            let (step, cause) = paths.enter(start).err().unwrap_or_else(|| (Step::Exec, image.exec()));
+            let (step, cause) =
+                entered.and_then(|()| paths.enter(start)).err().unwrap_or_else(|| (Step::Exec, image.exec()));
             start.fail(step, cause);
         }
         1
@@ -162,10 +182,11 @@ impl<'a> Image<'a, '_> {
     fn exec(self) -> Errno {
         let tmpdir = self.usable_tmpdir();
         self.variables.push(tmpdir);
-        write!(&mut self.task_pid[..], "{TASK_PID}={}", Pid::this()).ok();
+        write!(&mut self.task_pid[..], "{TASK_PID}={}", self.start.after.unwrap_or(Pid::this())).ok();
         let task_pid: &'a [u8] = self.task_pid;
         self.variables.push(CStr::from_bytes_until_nul(task_pid).unwrap_or_default());
 
+        self.start.door.limit();
         let cause = child::exec(self.program, self.arguments, self.variables);
         complain(self.start, explain_exec(cause).map(str::as_bytes));
         cause

@@ -15,6 +15,8 @@ use nix::unistd::{Pid, geteuid};
 
 use super::login;
 use super::script::{self, Step};
+use crate::contain::Door;
+use crate::launcher::{failure, node_fault};
 use crate::spool;
 
 // In place of the script's process id.
@@ -28,11 +30,14 @@ pub struct Start {
     /// Without its script and environment, which only the starter needs.
     pub assignment: pb::Assignment,
     pub user: pb::User,
+    pub door: Arc<Door>,
+    /// Set when this starts no script, but the task epilog of the script that had this process id.
+    pub after: Option<Pid>,
     pid: AtomicI32,
     /// Why the script's process gave up.
     failed: OnceLock<(Step, Errno)>,
     /// Why there is no such process.
-    setback: OnceLock<String>,
+    setback: OnceLock<pb::Exit>,
 }
 
 impl Start {
@@ -50,8 +55,8 @@ impl Start {
             .map(Pid::from_raw)
     }
 
-    pub fn is_script(&self, pid: i32) -> bool {
-        self.pid.load(SeqCst) == pid
+    pub fn script(&self) -> Option<Pid> {
+        Some(self.pid.load(SeqCst)).filter(|&pid| pid > 0).map(Pid::from_raw)
     }
 
     /// Safe in the script's process: with one writer, and readers that never wait, there is no lock to hold.
@@ -63,7 +68,7 @@ impl Start {
         self.failed.get().map(|&(step, cause)| step.failure(&self.assignment, &self.user, cause))
     }
 
-    pub fn setback(&self) -> Option<&String> {
+    pub fn setback(&self) -> Option<&pb::Exit> {
         self.setback.get()
     }
 }
@@ -84,8 +89,8 @@ impl Starter {
         thread::Builder::new().spawn(move || {
             for work in receiver {
                 let start = work.start.clone();
-                if let Err(cause) = launch(work, &mut file) {
-                    start.setback.set(cause).ok();
+                if let Err(exit) = launch(work, &mut file) {
+                    start.setback.set(*exit).ok();
                     // Wakes the main thread, as the end of the script would have.
                     kill(Pid::this(), Signal::SIGCHLD).ok();
                 }
@@ -94,32 +99,47 @@ impl Starter {
         Ok(Self(sender))
     }
 
-    pub fn start(&self, mut assignment: pb::Assignment) -> Arc<Start> {
+    pub fn start(&self, mut assignment: pb::Assignment, door: Arc<Door>, after: Option<Pid>) -> Arc<Start> {
         let (script, environment) =
             (mem::take(&mut assignment.script), mem::take(&mut assignment.environment));
         // With no user named, nobody can be become.
         let user = assignment.user.take().unwrap_or(pb::User { uid: u32::MAX, ..Default::default() });
         let pid = AtomicI32::new(NOT_YET);
-        let start =
-            Arc::new(Start { assignment, user, pid, failed: OnceLock::new(), setback: OnceLock::new() });
+        let start = Arc::new(Start {
+            assignment,
+            user,
+            door,
+            after,
+            pid,
+            failed: OnceLock::new(),
+            setback: OnceLock::new(),
+        });
         if self.0.send(Work { start: start.clone(), script, environment }).is_err() {
-            start.setback.set("the supervisor can start no more jobs".into()).ok();
+            start.setback.set(node_fault("the supervisor can start no more jobs")).ok();
         }
         start
     }
 }
 
-fn launch(work: Work, file: &mut ScriptFile) -> Result<(), String> {
+fn launch(work: Work, file: &mut ScriptFile) -> Result<(), Box<pb::Exit>> {
     let Work { start, script, mut environment } = work;
-    file.hold(&script, start.user.uid)
-        .map_err(|error| format!("cannot write {}: {error}", file.path.display()))?;
+    if start.after.is_none() {
+        file.hold(&script, start.user.uid)
+            .map_err(|error| node_fault(format_args!("cannot write {}: {error}", file.path.display())))?;
+    }
     drop(script);
     if start.assignment.login_environment {
-        login::complete(&mut environment, &start.user);
+        login::complete(&mut environment, &start);
     }
-    script::spawn(&start, &file.path, &environment)
-        .map_err(|error| format!("cannot start the script: {error}"))?;
-    if start.is_script(NOT_YET) { Err("the script's process was killed at birth".into()) } else { Ok(()) }
+    script::spawn(&start, &file.path, &environment).map_err(|error| {
+        // What the kernel refuses is the node's fault. The rest is a NUL in the job's own words.
+        let cause = format!("cannot start the script: {error}");
+        if error.raw_os_error().is_some() { node_fault(cause) } else { failure(cause) }
+    })?;
+    match start.pid.load(SeqCst) {
+        NOT_YET => Err(failure("the script's process was killed at birth").into()),
+        _ => Ok(()),
+    }
 }
 
 /// The slot's copy of the script, which only the job's user can read.

@@ -15,7 +15,7 @@ use super::error::{At, Error, Result};
 use super::layout::{
     AUTHORITY, BIN, Daemon, ENV, LOCK, LOG, Layout, MANIFEST, PID, Plan, SETTINGS, SITE, SOCKET, SPOOL,
 };
-use super::settings::{self, AgentSettings, ControllerSettings, Members};
+use super::settings::{self, AgentSettings, ControllerSettings, Members, SharedHost};
 
 const IDENTITY: &str = "identity";
 const STATE: &str = "state";
@@ -67,7 +67,7 @@ pub fn create(layout: &Layout, plan: &Plan) -> Result<()> {
     }
     let controllers = choose_addresses(plan.manifest.controllers)?;
     for daemon in plan.daemons() {
-        create_daemon(layout, &daemon, &authority, controllers.clone())?;
+        create_daemon(layout, plan, &daemon, &authority, controllers.clone())?;
     }
     // Jobs that survive a power cut are of no use without the keys.
     entries(layout, plan)
@@ -87,6 +87,7 @@ pub fn remove(layout: &Layout, plan: &Plan) {
 
 fn create_daemon(
     layout: &Layout,
+    plan: &Plan,
     daemon: &Daemon,
     authority: &Authority,
     controllers: Members,
@@ -118,10 +119,15 @@ fn create_daemon(
         Daemon::Login => (issue(Role::Login, host_name()?)?, None, None),
         Daemon::Emulator => (beside(AUTHORITY), None, Some(beside(SITE))),
     };
+    let before =
+        plan.site.nodes.iter().take_while(|node| !matches!(daemon, Daemon::Agent(own) if *own == node.name));
+    let first_cpu = before.fold(0, |sum, node| node.cpus.wrapping_add(sum));
+    let shared_host =
+        matches!(daemon, Daemon::Agent(_)).then(|| SharedHost { first_cpu, commands: beside(BIN) });
     let socket = serves_users.then(|| SOCKET.into());
     settings::write(
         &home.join(SETTINGS),
-        &AgentSettings { identity, socket, spool, emulate, pid_file, controllers },
+        &AgentSettings { identity, socket, spool, emulate, pid_file, shared_host, controllers },
     )
 }
 

@@ -64,7 +64,13 @@ pub fn agent(file: &Path) -> Result<()> {
         (Role::Controller, _) => return Err(Error::unusable(file, "`identity` is a controller's")),
     }
     let _pid_file = claim(&base, settings.pid_file)?;
+    let shared_host = settings.shared_host.map(|shared| {
+        let commands = base.join(shared.commands);
+        let first_cpu = shared.first_cpu;
+        commands.canonicalize().at(&commands).map(|commands| berth_agent::SharedHost { first_cpu, commands })
+    });
     let options = berth_agent::Options {
+        shared_host: shared_host.transpose()?,
         socket: base.join(settings.socket.unwrap_or_else(|| DEFAULT_SOCKET.into())),
         spool: settings.spool.map(|spool| base.join(spool)),
         identity,

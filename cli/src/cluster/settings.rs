@@ -47,7 +47,16 @@ pub struct AgentSettings {
     /// A site whose every node this process plays.
     pub emulate: Option<PathBuf>,
     pub pid_file: Option<PathBuf>,
+    pub shared_host: Option<SharedHost>,
     pub controllers: Members,
+}
+
+/// For a node that is one of several on its host.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SharedHost {
+    pub first_cpu: u32,
+    pub commands: PathBuf,
 }
 
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {

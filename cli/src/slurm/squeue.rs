@@ -277,7 +277,7 @@ impl Request {
             Some([]) => &[JobState::Requeued],
             Some(states) => states,
             None if self.start => &[JobState::Pending],
-            None => &[JobState::Pending, JobState::Running, JobState::Completing],
+            None => &berth_state::UNFINISHED,
         };
         states.iter().copied().map(i32::from).collect()
     }

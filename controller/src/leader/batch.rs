@@ -14,12 +14,20 @@ pub struct Batch<R, S> {
     pub expected: Vec<pb::Reply>,
     pub replies: Vec<(R, pb::Reply)>,
     pub orders: Vec<(S, Vec<pb::Order>)>,
+    pub mail: Vec<super::mail::Letter>,
     bytes: usize,
 }
 
 impl<R, S> Default for Batch<R, S> {
     fn default() -> Self {
-        Self { commands: Vec::new(), expected: Vec::new(), replies: Vec::new(), orders: Vec::new(), bytes: 0 }
+        Self {
+            commands: Vec::new(),
+            expected: Vec::new(),
+            replies: Vec::new(),
+            orders: Vec::new(),
+            mail: Vec::new(),
+            bytes: 0,
+        }
     }
 }
 

@@ -150,6 +150,7 @@ impl Driver {
 
 /// Lets each batch's replies and orders out once it is committed, in the order of the log.
 async fn release(mut proposed: UnboundedReceiver<Proposal>, inbox: mpsc::Sender<Message>) {
+    let post_office = super::mail::PostOffice::open();
     while let Some((commit, batch)) = proposed.recv().await {
         let Ok(applied) = commit.await else { break };
         assert!(
@@ -159,6 +160,7 @@ async fn release(mut proposed: UnboundedReceiver<Proposal>, inbox: mpsc::Sender<
         // A node or caller that has gone will ask again.
         batch.orders.into_iter().for_each(|(node, orders)| drop(node.send(orders)));
         batch.replies.into_iter().for_each(|(caller, reply)| drop(caller.send(reply)));
+        batch.mail.into_iter().for_each(|letter| post_office.post(letter));
         inbox.send(Message::Committed).ok();
     }
     inbox.send(Message::End).ok();

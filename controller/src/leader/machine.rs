@@ -5,10 +5,11 @@ use std::mem;
 
 use berth_proto::{self as pb, command::Action, node_event};
 use berth_scheduler::{Interrupted, Ledger, Seen, place_reservation, schedule};
-use berth_state::{NodeId, State, Time};
+use berth_state::{Event, NodeId, State, Time};
 
 use super::batch::Batch;
 use super::liveness::{Finding, Liveness};
+use super::mail::Letter;
 use super::orders::{self, Attempt};
 use super::submission::{Compactor, Submission};
 
@@ -42,6 +43,9 @@ pub enum Input<R, S> {
         link: Link,
         reports: Vec<pb::Report>,
     },
+    /// What is wrong with the node. Empty is nothing.
+    Fault(Link, String),
+    Measurement(Link, pb::Measurement),
     Closed(Link),
 }
 
@@ -70,6 +74,8 @@ pub struct Leader<R, S> {
     /// Orders that will leave with `batch`.
     outbox: BTreeMap<NodeId, Vec<pb::Order>>,
     sessions: BTreeMap<NodeId, Session<S>>,
+    /// From the greetings in `batch`.
+    inventories: Vec<pb::Registration>,
     liveness: Liveness,
     compactor: Compactor,
     seen: Seen,
@@ -86,6 +92,7 @@ impl<R, S: Clone> Leader<R, S> {
             batch: Batch::default(),
             outbox: BTreeMap::new(),
             sessions: BTreeMap::new(),
+            inventories: Vec::new(),
             liveness: Liveness::default(),
             compactor: Compactor::default(),
             seen: Seen::default(),
@@ -122,12 +129,23 @@ impl<R, S: Clone> Leader<R, S> {
             Input::Hello { link, hello, orders_to } => self.greet(link, hello, orders_to),
             Input::Reports { link, reports } if self.is_current(link) => self.hear(link.node, reports),
             Input::Closed(link) if self.is_current(link) => self.lose(link.node),
-            Input::Reports { .. } | Input::Closed(_) => {}
+            Input::Fault(link, fault) if self.is_current(link) => {
+                if self.state.node(link.node).is_some_and(|node| node.heeds(&fault)) {
+                    self.node_event(link.node, node_event::Kind::Fault(fault));
+                }
+            }
+            Input::Measurement(link, measurement) if self.is_current(link) => {
+                if self.state.attempt_on(link.node, measurement.attempt.unwrap_or_default()).is_some() {
+                    self.decide(Action::Measurement(measurement));
+                }
+            }
+            Input::Reports { .. } | Input::Fault(..) | Input::Measurement(..) | Input::Closed(_) => {}
         }
     }
 
     /// Does what time and the inputs so far call for, and closes the batch.
     pub fn flush(&mut self) -> Option<Batch<R, S>> {
+        self.register();
         if self.clock.steady_ms >= self.liveness.next_sweep_ms() {
             self.sweep();
         }
@@ -152,10 +170,28 @@ impl<R, S: Clone> Leader<R, S> {
         Some(mem::take(&mut self.batch))
     }
 
+    /// Enters what the newly greeted nodes have found of themselves, and tells each what it is to be.
+    fn register(&mut self) {
+        let mut nodes = mem::take(&mut self.inventories);
+        let greeted: Vec<_> = nodes.iter().map(|each| NodeId(each.node)).collect();
+        nodes.retain(|each| {
+            each.inventory.as_ref().is_some_and(|found| self.state.is_news(NodeId(each.node), found))
+        });
+        if !nodes.is_empty() {
+            self.decide(Action::Register(pb::Register { nodes }));
+        }
+        for node in greeted {
+            self.outbox.entry(node).or_default().insert(0, orders::setup(&self.state, node));
+        }
+    }
+
     fn apply(&mut self, command: pb::Command) -> pb::Reply {
         let command = pb::Command { time_ms: self.now().0, ..command };
         let applied = self.state.apply(&command);
         for event in &applied.events {
+            if let Event::Mail(job, kind) = event {
+                self.batch.mail.extend(Letter::about(&self.state, job, *kind));
+            }
             // A node that is away gets its orders when it says hello.
             for node in orders::addressees(event).into_iter().filter(|node| self.sessions.contains_key(node))
             {
@@ -226,6 +262,9 @@ impl<R, S: Clone> Leader<R, S> {
         let (orders, strays) =
             orders::reconcile(&self.state, node, hello.attempts.iter().map(orders::key).collect());
         self.outbox.insert(node, orders);
+        if hello.inventory.is_some() {
+            self.inventories.push(pb::Registration { node: node.0, inventory: hello.inventory });
+        }
         self.sessions.insert(node, Session { serial, orders_to, incarnation: hello.incarnation, strays });
         self.welcome_back(node);
     }

@@ -14,6 +14,7 @@ mod batch;
 mod driver;
 mod liveness;
 mod machine;
+mod mail;
 mod orders;
 mod submission;
 #[cfg(test)]

@@ -20,6 +20,13 @@ pub fn acknowledge(attempt: Attempt) -> pb::Order {
     order(attempt, Kind::Acknowledge(true))
 }
 
+pub fn setup(state: &State, node: NodeId) -> pb::Order {
+    let site = state.site();
+    let (cluster_name, settings) = (site.name().to_owned(), Some(site.node_settings.clone()));
+    let setup = pb::Setup { cluster_name, node: site.node(node).cloned(), settings };
+    pb::Order { attempt: None, kind: Some(Kind::Setup(setup)) }
+}
+
 /// What every launch says of its job.
 fn describe(state: &State, job: &Job) -> pb::Launch {
     let site = state.site();
@@ -57,13 +64,14 @@ fn launch(state: &State, job: &Job) -> Kind {
 /// The nodes that an event concerns.
 pub fn addressees(event: &Event) -> Vec<NodeId> {
     match event {
-        Event::Started(job) | Event::Stopping(job) | Event::TimeLimitChanged(job) => {
-            job.script_node().into_iter().collect()
-        }
+        Event::Started(job)
+        | Event::Stopping(job)
+        | Event::TimeLimitChanged(job)
+        | Event::Controlled(job) => job.script_node().into_iter().collect(),
         Event::Step(job, number, _) => {
             job.step(*number).iter().flat_map(|step| &step.running_on).copied().map(NodeId).collect()
         }
-        Event::Recorded(_) => Vec::new(),
+        Event::Recorded(_) | Event::Mail(..) => Vec::new(),
     }
 }
 
@@ -79,7 +87,8 @@ pub fn for_event(state: &State, event: &Event) -> Option<pb::Order> {
             };
             return Some(order(of_step(job, *number), kind));
         }
-        Event::Recorded(_) => return None,
+        Event::Controlled(job) => (job, Kind::Control(job.control()?.clone())),
+        Event::Recorded(_) | Event::Mail(..) => return None,
     };
     Some(order(key(&job.attempt_id()), kind))
 }
@@ -105,6 +114,7 @@ pub fn reconcile(
             (false, None) => launch(state, job),
         };
         orders.push(order(attempt, kind));
+        orders.extend(job.control().map(|control| order(attempt, Kind::Control(control.clone()))));
     }
     for job in state.jobs_on(node) {
         for step in job.running_steps().filter(|step| step.running_on.contains(&node.0)) {

@@ -60,7 +60,7 @@ impl World {
         model.link = Some(link.serial);
         let attempts =
             model.held.keys().map(|&(job, attempt, step)| pb::AttemptId { job, attempt, step }).collect();
-        let hello = pb::Hello { incarnation: format!("boot{}", model.boots), attempts };
+        let hello = pb::Hello { incarnation: format!("boot{}", model.boots), attempts, inventory: None };
         self.leader.handle(Input::Hello { link, hello, orders_to: link });
         self.report(node);
     }
@@ -125,7 +125,7 @@ impl World {
                     }
                     Kind::Stop(_) => drop(model.held.insert(attempt, true)),
                     Kind::Acknowledge(_) => drop(model.held.remove(&attempt)),
-                    Kind::Launch(_) | Kind::TimeLimitS(_) => {}
+                    Kind::Launch(_) | Kind::TimeLimitS(_) | Kind::Control(_) | Kind::Setup(_) => {}
                 }
             }
         }

@@ -61,7 +61,7 @@ pub fn write(
         entries.push(Entry { task, attempt: job.attempt, from, to: encoder.mark() });
         check_size(encoder.bytes() + entries.len() * size_of::<Entry>())
     };
-    let unfinished = [JobState::Pending, JobState::Running, JobState::Completing].map(i32::from).into();
+    let unfinished = berth_state::UNFINISHED.map(i32::from).into();
     let live = context.state.select(&pb::JobFilter { states: unfinished, ..any_state.clone() });
     live.into_iter().try_for_each(|job| add(job))?;
     let query = HistoryQuery {
@@ -117,6 +117,7 @@ impl<'a> Window<'a> {
         self.table.states().any(|state| match state {
             JobState::Pending => self.meets(job.eligible, job.start.or(job.end)),
             JobState::Running => self.meets(job.start, job.end),
+            JobState::Suspended => state == job.state && self.meets(job.start, job.end),
             _ => state == job.state && self.meets(job.end, job.end),
         })
     }

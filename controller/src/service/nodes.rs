@@ -18,6 +18,7 @@ use crate::leader::{Input, Link, Tenure, heartbeat_ms};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_INCARNATION_BYTES: usize = 256;
+const MAX_FAULT_CHARS: usize = 1024;
 /// A message of orders ends once it is this large.
 const MESSAGE_BYTES: usize = 1 << 20;
 
@@ -86,8 +87,17 @@ impl Session {
 
     /// Heartbeats are answered here, so that a busy leader's loop does not look like a dead one.
     async fn listen(&self, mut inbound: Streaming<pb::NodeMessage>) -> Option<()> {
+        let mut is_well = false;
         loop {
-            let reports = inbound.message().await.ok()??.reports;
+            let pb::NodeMessage { reports, fault, measurement, .. } = inbound.message().await.ok()??;
+            // A fault is passed on for as long as it lasts, so that resuming the node does not hide it.
+            if let Some(fault) = fault.filter(|fault| !(is_well && fault.is_empty())) {
+                is_well = fault.is_empty();
+                self.tenure.send(Input::Fault(self.link, fault.chars().take(MAX_FAULT_CHARS).collect()));
+            }
+            if let Some(measurement) = measurement {
+                self.tenure.send(Input::Measurement(self.link, measurement));
+            }
             if reports.is_empty() {
                 self.services.tenure().ok()?;
                 // If the queue is full, the node is about to hear from the leader anyway.

@@ -20,6 +20,7 @@ fn gpu_site(nodes: u32) -> pb::Site {
             r#type: kind.into(),
             count: 2,
             sockets: vec![socket],
+            files: Vec::new(),
         };
         (node.sockets, node.cores_per_socket, node.gres) = (2, 4, vec![gres("old", 0), gres("new", 1)]);
     }

@@ -20,6 +20,7 @@ pub(super) struct Draft {
     pub nodes: Vec<NodeDef>,
     pub partitions: Vec<PartitionDef>,
     pub licenses: Vec<License>,
+    pub node_settings: berth_proto::NodeSettings,
     node_places: HashMap<String, Place>,
     partition_places: HashMap<String, Place>,
     default_partition: Option<String>,
@@ -97,7 +98,7 @@ impl Draft {
     }
 
     /// Counts names, each with `extra` bytes, against the size of the site before they are copied.
-    fn charge(&mut self, place: &Place, names: &[String], extra: usize) -> Result<(), ConfigError> {
+    pub fn charge(&mut self, place: &Place, names: &[String], extra: usize) -> Result<(), ConfigError> {
         self.bytes += names.iter().map(|name| name.len() + extra + 4).sum::<usize>();
         if self.bytes > MAX_SITE_BYTES {
             return Err(place.error(format!(
@@ -122,6 +123,7 @@ impl Draft {
             return Err(file.error("no partition is defined"));
         }
         Ok(Site {
+            node_settings: Some(self.node_settings),
             licenses: self.licenses,
             name,
             settings: Some(settings),

@@ -6,11 +6,13 @@
 mod draft;
 mod native;
 mod policy;
+mod running;
 mod section;
 mod selection;
 mod slurm_conf;
 mod slurm_keys;
 mod slurm_lines;
+mod slurm_running;
 
 use std::fmt::Display;
 use std::path::Path;
@@ -79,7 +81,8 @@ pub fn load(path: impl AsRef<Path>) -> Result<Site, ConfigError> {
     }
 }
 
-/// The site of a cluster with no configuration: one node, in a default partition.
+/// The site of a cluster with no configuration: one node, in a default partition. Its figures stand until
+/// its agent has found the true ones.
 pub fn single_node(name: &str, cpus: u32, memory_mb: u64) -> Site {
     let node = NodeDef {
         name: name.to_owned(),
@@ -89,10 +92,12 @@ pub fn single_node(name: &str, cpus: u32, memory_mb: u64) -> Site {
         threads_per_core: 1,
         memory_mb,
         weight: 1,
+        detect: Some(berth_proto::Detect { cpus: true, memory: true, gpus: true }),
         ..NodeDef::default()
     };
     Site {
         licenses: Vec::new(),
+        node_settings: Some(running::defaults()),
         name: DEFAULT_CLUSTER.to_owned(),
         settings: Some(default_settings()),
         partitions: vec![default_partition(vec![node.name.clone()])],

@@ -1,11 +1,11 @@
 //! berth's own configuration, in TOML.
 
-use berth_proto::{Backfill, NodeDef, PartitionDef, Settings, Site, UNLIMITED};
+use berth_proto::{Backfill, Detect, NodeDef, PartitionDef, Settings, Site, UNLIMITED};
 use toml::de::{DeTable, DeValue};
 
 use super::draft::{Draft, MAX_CPUS, Processors, parse_features, parse_partition_state, parse_site_licenses};
 use super::section::{Entry, Section};
-use super::{ConfigError, DEFAULT_CLUSTER, Place, default_partition, default_settings, policy};
+use super::{ConfigError, DEFAULT_CLUSTER, Place, default_partition, default_settings, policy, running};
 use crate::hostlist;
 use crate::text::quoted;
 use crate::values::{
@@ -28,6 +28,7 @@ pub(super) fn read(text: &str, file: &Place) -> Result<Site, ConfigError> {
     let policy = policy::from_toml(&mut cluster)?;
     let mut draft = Draft::default();
     draft.licenses = cluster.take("licenses", parse_site_licenses)?.unwrap_or_default();
+    draft.node_settings = running::from_toml(&mut cluster, settings.memory_is_consumable)?;
     cluster.finish(GROUPS)?;
 
     for section in nodes? {
@@ -91,18 +92,28 @@ fn add_nodes(draft: &mut Draft, mut section: Section) -> Result<(), ConfigError>
     };
     let memory_mb = section.take("memory", positive_size)?;
     let features = section.take("features", parse_features)?.unwrap_or_default();
-    let gres = section.take("gres", parse_gres)?.unwrap_or_default();
+    let mut gres = section.take("gres", parse_gres)?.unwrap_or_default();
+    let gpu_files = section.take("gpu_files", running::device_files)?.unwrap_or_default();
     let weight = section.number("weight", 0..=u32::MAX)?.unwrap_or(1);
     section.finish([])?;
 
     let missing = |key: &str| section.place.error(format!("these nodes need the key {key}"));
     let names = names.ok_or_else(|| missing("names"))?;
-    if processors.cores_per_socket.is_none() {
+    let Processors { cpus, sockets, cores_per_socket, threads_per_core } = processors;
+    let detect = Detect {
+        cpus: [cpus, sockets, cores_per_socket, threads_per_core] == [None; 4],
+        memory: memory_mb.is_none(),
+        gpus: gres.iter().all(|gres| gres.name != berth_state::GPU),
+    };
+    if !detect.cpus && processors.cores_per_socket.is_none() {
         processors.cpus.ok_or_else(|| missing("cpus"))?;
         processors.sockets.get_or_insert(1);
     }
-    let memory_mb = memory_mb.ok_or_else(|| missing("memory"))?;
-    let node = NodeDef { memory_mb, features, gres, weight, ..processors.into_node(&section.place)? };
+    if !running::assign_files(&mut gres, "", &gpu_files) {
+        return Err(section.place.error("gpu_files names more GPUs than gres does"));
+    }
+    let (memory_mb, detect) = (memory_mb.unwrap_or(1), Some(detect));
+    let node = NodeDef { memory_mb, detect, features, gres, weight, ..processors.into_node(&section.place)? };
     draft.add_nodes(&section.place, names, &node)
 }
 
@@ -126,7 +137,7 @@ fn add_partition(draft: &mut Draft, mut section: Section, alone: bool) -> Result
 }
 
 /// A size with a unit, since a bare number could be bytes or MiB.
-fn positive_size(text: &str) -> Result<u64, ValueError> {
+pub(super) fn positive_size(text: &str) -> Result<u64, ValueError> {
     match parse_memory(&text.replace(' ', ""))? {
         mb @ 1.. if text.ends_with(char::is_alphabetic) => Ok(mb),
         _ => Err(ValueError::new(
@@ -161,7 +172,7 @@ fn positive_time(text: &str) -> Result<u32, ValueError> {
     }
 }
 
-fn finite_time(text: &str) -> Result<u32, ValueError> {
+pub(super) fn finite_time(text: &str) -> Result<u32, ValueError> {
     match time(text)? {
         seconds @ ..=86_400 => Ok(seconds),
         _ => Err(ValueError::new(text, "a valid wait", "the longest is \"1d\"")),

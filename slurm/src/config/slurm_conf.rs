@@ -7,7 +7,9 @@ use berth_proto::{Memory, NodeDef, PartitionDef, Settings, Site, UNLIMITED, memo
 use super::draft::{Draft, MAX_CPUS, Processors, parse_features, parse_partition_state, parse_site_licenses};
 use super::section::{Entry, Section};
 use super::selection::Selection;
-use super::{ConfigError, DEFAULT_CLUSTER, Place, default_settings, policy, slurm_keys, slurm_lines};
+use super::{
+    ConfigError, DEFAULT_CLUSTER, Place, default_settings, policy, slurm_keys, slurm_lines, slurm_running,
+};
 use crate::hostlist;
 use crate::values::{
     MAX_TASK_ID, ValueError, parse_bool, parse_gres, parse_memory, parse_name, parse_time_limit,
@@ -31,6 +33,7 @@ pub(super) fn read(text: &str, file: &Place) -> Result<Site, ConfigError> {
     draft.licenses = cluster.take("Licenses", parse_site_licenses)?.unwrap_or_default();
     let settings = settings(&mut cluster, selection)?;
     let policy = policy::from_slurm_conf(&mut cluster)?;
+    draft.node_settings = slurm_running::settings(&mut cluster, file)?;
     for kind in LINE_KINDS {
         cluster
             .take(kind, |name| Err::<(), _>(ValueError::new(name, "in its place", "it must begin a line")))?;
@@ -42,6 +45,7 @@ pub(super) fn read(text: &str, file: &Place) -> Result<Site, ConfigError> {
         let names = hostlist::expand(names).map_err(|error| section.place.error(error))?;
         draft.add_nodes(&section.place, names, &node)
     })?;
+    slurm_running::read_gres_conf(&mut draft, file)?;
     let sets = node_sets(&mut draft, sets)?;
     for_each_with_defaults(partitions, |name, mut section| {
         let partition = partition(name, &mut section, &draft, &sets, selection)?;

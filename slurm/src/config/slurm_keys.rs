@@ -52,15 +52,15 @@ pub(super) const CLUSTER: &[Keys] = &[
     dropped(
         "BatchStartTimeout CompleteWait EioTimeout EpilogMsgTime FastSchedule GetEnvTimeout GroupUpdateForce \
          GroupUpdateTime KeepAliveTime MaxJobId MaxNodeCount MessageTimeout ReconfigFlags SchedulerParameters \
-         SchedulerTimeSlice SlurmctldTimeout TCPTimeout TreeWidth UnkillableStepTimeout",
+         SchedulerTimeSlice SlurmctldTimeout TCPTimeout TreeWidth",
     ),
     // Details of features that are refused below, or that no job can ask for.
     dropped(
         "AllowSpecResourcesUsage BcastExclude BcastParameters CpuFreqGovernors \
-         FairShareDampeningFactor HealthCheckInterval HealthCheckNodeState InactiveLimit \
-         InteractiveStepOptions KillOnBadExit LaunchParameters MailDomain MailProg MaxStepCount \
+         FairShareDampeningFactor HealthCheckNodeState InactiveLimit \
+         InteractiveStepOptions KillOnBadExit LaunchParameters MaxStepCount \
          MCSParameters MpiDefault MpiParams PowerParameters PrEpParameters PriorityParameters \
-         PrioritySiteFactorParameters PrologEpilogTimeout PrologFlags RebootProgram ResumeFailProgram \
+         PrioritySiteFactorParameters PrologFlags RebootProgram ResumeFailProgram \
          ResumeProgram ResumeRate ResumeTimeout ScronParameters SuspendExcNodes SuspendExcParts \
          SuspendProgram SuspendRate SuspendTimeout SwitchParameters TaskPluginParam TopologyParam WaitTime \
          X11Parameters",
@@ -69,17 +69,17 @@ pub(super) const CLUSTER: &[Keys] = &[
     refused(
         LIMIT,
         "MaxMemPerCPU=0|unlimited MaxMemPerNode=0|unlimited MaxTasksPerNode=512 OverTimeLimit=0 \
-         PropagatePrioProcess=0 PropagateResourceLimits=none PropagateResourceLimitsExcept=all \
-         TaskPlugin=task/none|task/affinity|none|affinity ResvOverRun=0 VSizeFactor=0",
+         PropagatePrioProcess=0 \
+         ResvOverRun=0 VSizeFactor=0",
     ),
     refused(ORDER, "PreemptExemptTime=0|-1|00:00:00 PrioritySiteFactorPlugin=site_factor/none TrackWCKey=no"),
     refused(
         HOOK,
-        "BurstBufferType=burst_buffer/none CliFilterPlugins CoreSpecPlugin=core_spec/none Epilog EpilogSlurmctld \
-         HealthCheckProgram JobCompType=jobcomp/none JobContainerType=job_container/none JobSubmitPlugins \
-         NodeFeaturesPlugins PlugStackConfig PowerPlugin=none PrEpPlugins=prep/script Prolog PrologSlurmctld \
-         ResvEpilog ResvProlog SlurmctldPlugstack SrunEpilog SrunProlog SwitchType=switch/none TaskEpilog \
-         TaskProlog TopologyPlugin=topology/none UnkillableStepProgram",
+        "BurstBufferType=burst_buffer/none CliFilterPlugins CoreSpecPlugin=core_spec/none EpilogSlurmctld \
+         JobCompType=jobcomp/none JobSubmitPlugins \
+         NodeFeaturesPlugins PlugStackConfig PowerPlugin=none PrEpPlugins=prep/script PrologSlurmctld \
+         ResvEpilog ResvProlog SlurmctldPlugstack SrunEpilog SrunProlog SwitchType=switch/none \
+         TopologyPlugin=topology/none UnkillableStepProgram",
     ),
     refused(
         BEHAVIOUR,
@@ -103,6 +103,25 @@ pub(super) const PARTITION: &[Keys] = &[
          OverTimeLimit=0|none",
     ),
     refused(BEHAVIOUR, "Alternate LLN=no SelectTypeParameters SuspendTime=-1|infinite|none"),
+];
+
+pub(super) const CGROUP: &[Keys] = &[
+    dropped(
+        "AllowedDevicesFile CgroupAutomount CgroupMountpoint CgroupPlugin CgroupReleaseAgentDir EnableControllers \
+         IgnoreSystemd IgnoreSystemdOnFailure MaxKmemPercent MemorySwappiness MinKmemSpace TaskAffinity",
+    ),
+    refused(LIMIT, "AllowedKmemSpace ConstrainKmemSpace=no MaxRAMPercent=100 MaxSwapPercent=100"),
+];
+
+pub(super) const GRES: &[Keys] = &[
+    dropped("AutoDetect Cores Count CPUs Flags Links"),
+    refused("berth confines one file for each GPU", "MultipleFiles"),
+];
+
+pub(super) const JOB_CONTAINER: &[Keys] = &[
+    dropped("AutoBasePath"),
+    refused(HOOK, "InitScript"),
+    refused("berth uses one BasePath on all nodes", "NodeName"),
 ];
 
 /// Limits that hide among the words of a key that is otherwise tuning.

@@ -46,7 +46,7 @@ const STATES: &[(&str, &str, Option<JobState>)] = &[
     ("BOOT_FAIL", "BF", None),
     ("CONFIGURING", "CF", None),
     ("DEADLINE", "DL", Some(JobState::Deadline)),
-    ("OUT_OF_MEMORY", "OOM", None),
+    ("OUT_OF_MEMORY", "OOM", Some(JobState::OutOfMemory)),
     ("PREEMPTED", "PR", Some(JobState::Preempted)),
     ("REQUEUE_FED", "RF", None),
     ("REQUEUE_HOLD", "RH", None),
@@ -57,7 +57,7 @@ const STATES: &[(&str, &str, Option<JobState>)] = &[
     ("SPECIAL_EXIT", "SE", None),
     ("STAGE_OUT", "SO", None),
     ("STOPPED", "ST", None),
-    ("SUSPENDED", "S", None),
+    ("SUSPENDED", "S", Some(JobState::Suspended)),
 ];
 
 fn spellings(state: JobState) -> (&'static str, &'static str) {

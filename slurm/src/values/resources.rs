@@ -34,7 +34,7 @@ fn one_gres(item: &str) -> Result<Gres, ValueError> {
         _ => (item, None, 1),
     };
     let r#type = kind.map(parse_name).transpose()?.unwrap_or_default();
-    Ok(Gres { name: parse_name(name)?, r#type, count, sockets: Vec::new() })
+    Ok(Gres { name: parse_name(name)?, r#type, count, ..Gres::default() })
 }
 
 /// What a node has: a list in which each item may end in the sockets that it is near, as in `gpu:2(S:0-1)`.

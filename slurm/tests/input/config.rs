@@ -22,8 +22,8 @@ const NODES: &str = "[[nodes]]\nnames = \"n[1-2]\"\ncpus = 4\nmemory = \"8G\"\n"
 
 #[test]
 fn nodes_alone_make_a_site() {
-    let site = toml(&NODES.replace("n[1-2]", "n1")).unwrap();
-    assert_eq!(site, config::single_node("n1", 4, 8192));
+    let site = toml("[[nodes]]\nnames = 'n1'").unwrap();
+    assert_eq!(site, config::single_node("n1", 1, 1));
 }
 
 #[test]
@@ -59,7 +59,8 @@ fn mistakes_are_refused_with_their_line() {
         (NODES.replace("= 4", "= 0"), [":3:", "from 1 to 65535"]),
         (NODES.replace("= 4", "= "), [":3:", "site.toml"]),
         (NODES.replace("\"8G\"", "8000"), [":4:", "with a unit"]),
-        (NODES.replace("memory = \"8G\"", ""), [":1:", "need the key memory"]),
+        (format!("{NODES}gpu_files = '/dev/nvidia0'"), [":1:", "more GPUs than gres"]),
+        (format!("prolog = 'check.sh'\n{NODES}"), [":1:", "absolute path"]),
         (NODES.replace("n[1-2]", "../x"), [":1:", "not a host name"]),
         (NODES.replace("1-2", "1-999999999"), [":2:", "more than"]),
         (NODES.replace("1-2", "1-200000"), [":1:", "at most 100000 nodes"]),

@@ -113,8 +113,8 @@ fn job_ids_and_states() {
     for text in ["", ",", "0", "x", "7_", "7_[]", "7.0", "+7"] {
         assert_says(parse_job_refs(text).unwrap_err(), &["is not a job id"]);
     }
-    assert_eq!(parse_job_states("r,Pending,S").unwrap(), [JobState::Pending, JobState::Running]);
-    assert_eq!(parse_job_states("suspended").unwrap(), []);
+    assert_eq!(parse_job_states("r,Pending,ST").unwrap(), [JobState::Pending, JobState::Running]);
+    assert_eq!(parse_job_states("stopped").unwrap(), []);
     assert_says(parse_job_states("runing").unwrap_err(), &["did you mean RUNNING?"]);
 }
 

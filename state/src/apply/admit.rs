@@ -37,6 +37,7 @@ impl State {
                 "a job's name, account or QOS may be {MAX_NAME_BYTES} bytes at most"
             )));
         }
+        spec.mail.as_ref().map(super::mail::check).transpose()?;
         if let Some(inside) = self.reservation(&spec.reservation).filter(|_| spec.partitions.is_empty()) {
             spec.partitions.extend(Some(inside.partition.clone()).filter(|name| !name.is_empty()));
         }
@@ -277,6 +278,7 @@ impl Step<'_> {
             firm: None,
             setback: None,
             eviction: None,
+            course: None,
             shares: Box::default(),
             verdict: None,
             exit: None,

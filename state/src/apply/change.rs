@@ -6,13 +6,10 @@ use berth_proto::{self as pb, Cause, Hold, JobState, Refusal, change::Kind};
 
 use super::{Event, Step, unknown_action};
 use crate::access::Actor;
-use crate::{Job, JobId, Matcher, Phase, State, TaskSet};
+use crate::{Job, JobId, Matcher, Phase, State, TaskSet, UNFINISHED};
 
 /// A record, and those of its tasks that were named if not all were.
 type Target = (Arc<Job>, Option<TaskSet>);
-
-/// The states in which a job has not ended.
-const UNFINISHED: [JobState; 3] = [JobState::Pending, JobState::Running, JobState::Completing];
 
 impl State {
     fn targets(&self, filter: &pb::JobFilter) -> Vec<Target> {
@@ -32,7 +29,11 @@ impl State {
         }
     }
 
-    fn resolve_unfinished(&self, actor: &Actor, named: &pb::JobRef) -> Result<Vec<Target>, Refusal> {
+    pub(super) fn resolve_unfinished(
+        &self,
+        actor: &Actor,
+        named: &pb::JobRef,
+    ) -> Result<Vec<Target>, Refusal> {
         let mut targets = self.resolve(actor, named)?;
         targets.retain(|(job, _)| job.phase() != Phase::Ended);
         if targets.is_empty() {
@@ -40,6 +41,36 @@ impl State {
         } else {
             Ok(targets)
         }
+    }
+
+    /// The unfinished records of a filter that the actor may change, and why named ones are not among them.
+    pub(super) fn chosen(
+        &self,
+        actor: &Actor,
+        filter: &pb::JobFilter,
+        to: &str,
+    ) -> Result<(Vec<Target>, Vec<Refusal>), Refusal> {
+        if *filter == pb::JobFilter::default() {
+            return Err(Refusal::new(Cause::InvalidRequest, "no job is named"));
+        }
+        let is_coordinator = !actor.coordinates.is_empty();
+        if !is_coordinator
+            && filter.jobs.is_empty()
+            && filter.uids.iter().any(|&uid| !actor.may_change_jobs_of(uid))
+        {
+            actor.require_operator(to)?;
+        }
+        let refusals = for_each(&filter.jobs, |named| self.resolve_unfinished(actor, named).map(drop));
+        let mut filter = filter.clone();
+        if filter.states.is_empty() {
+            filter.states = UNFINISHED.map(Into::into).into();
+        }
+        if filter.uids.is_empty() && !actor.is_operator && !is_coordinator {
+            filter.uids.push(actor.user.uid);
+        }
+        let mut targets = self.targets(&filter);
+        targets.retain(|(job, _)| job.phase() != Phase::Ended && actor.may_change(job));
+        Ok((targets, refusals))
     }
 }
 
@@ -67,6 +98,10 @@ impl Step<'_> {
             Kind::Requeue(requeue) => for_each(&requeue.jobs, |named| self.requeue(actor, named)),
             Kind::UpdateJobs(update) => for_each(&update.jobs, |named| self.update(actor, named, update)),
             Kind::StopSteps(stop) => self.stop_steps(actor, stop),
+            Kind::Signal(request) => self.signal_jobs(actor, request)?,
+            Kind::Suspend(jobs) => for_each(&jobs.jobs, |named| self.suspend(actor, named)),
+            Kind::Resume(jobs) => for_each(&jobs.jobs, |named| self.resume(actor, named)),
+            Kind::Measure(jobs) => for_each(&jobs.jobs, |named| self.measure(actor, named)),
             Kind::Reserve(request) => self.reserve(actor, request).map(|()| Vec::new())?,
             Kind::DeleteReservation(name) => self.delete_reservation(actor, name).map(|()| Vec::new())?,
             Kind::UpdateNodes(update) => self.update_nodes(actor, update).map(|()| Vec::new())?,
@@ -84,29 +119,10 @@ impl Step<'_> {
     }
 
     fn cancel_jobs(&mut self, actor: &Actor, filter: &pb::JobFilter) -> Result<Vec<Refusal>, Refusal> {
-        if *filter == pb::JobFilter::default() {
-            return Err(Refusal::new(Cause::InvalidRequest, "no job is named"));
-        }
-        let is_coordinator = !actor.coordinates.is_empty();
-        if !is_coordinator
-            && filter.jobs.is_empty()
-            && filter.uids.iter().any(|&uid| !actor.may_change_jobs_of(uid))
-        {
-            actor.require_operator("cancel another user's jobs")?;
-        }
-        let refusals = for_each(&filter.jobs, |named| self.state.resolve_unfinished(actor, named).map(drop));
-        let mut filter = filter.clone();
-        if filter.states.is_empty() {
-            filter.states = UNFINISHED.map(Into::into).into();
-        }
-        if filter.uids.is_empty() && !actor.is_operator && !is_coordinator {
-            filter.uids.push(actor.user.uid);
-        }
-        for target in self.state.targets(&filter) {
-            if target.0.phase() != Phase::Ended && actor.may_change(&target.0) {
-                let job = self.take(&target);
-                self.cancel(job, Some(actor.user.uid));
-            }
+        let (targets, refusals) = self.state.chosen(actor, filter, "cancel another user's jobs")?;
+        for target in targets {
+            let job = self.take(&target);
+            self.cancel(job, Some(actor.user.uid));
         }
         Ok(refusals)
     }
@@ -118,7 +134,8 @@ impl Step<'_> {
             actor.require_operator("change an operator's hold")?;
         }
         for target in targets.iter().filter(|(job, _)| job.hold != hold) {
-            let job = self.take(target);
+            let mut job = self.take(target);
+            job.course.take_if(|_| job.state == JobState::Pending && hold == Hold::None);
             self.put(Job { hold, ..job });
         }
         Ok(())
@@ -138,7 +155,7 @@ impl Step<'_> {
         for (job, _) in targets {
             let job = Job::clone(&job);
             match (job.phase(), job.verdict) {
-                (Phase::Ended, _) => self.rerun(job),
+                (Phase::Ended, _) => self.rerun(job, 0),
                 // A script that requeues itself when it is told to stop must not undo a cancellation.
                 (_, Some(_)) => {}
                 (_, None) => self.stop(job, requeued),
@@ -184,7 +201,10 @@ impl Step<'_> {
                 && crate::job::least_time_s(&spec) <= old.least_time_s();
             let job =
                 self.put(Job { spec: Arc::new(spec), firm: job.firm.clone().filter(|_| is_within), ..job });
-            if job.state == JobState::Running && job.spec.time_limit_s != old.spec.time_limit_s {
+            if job.phase() == Phase::Active
+                && job.verdict.is_none()
+                && job.spec.time_limit_s != old.spec.time_limit_s
+            {
                 self.events.push(Event::TimeLimitChanged(job.clone()));
             }
             if job.spec.name != old.spec.name {

@@ -187,6 +187,11 @@ impl Step<'_> {
         if begin.0 != job.spec.begin_ms {
             Arc::make_mut(&mut job.spec).begin_ms = begin.0;
         }
+        if job.dependency_state() == DependencyState::Failed
+            && old.dependency_state() != DependencyState::Failed
+        {
+            self.mail(&Arc::new(job.clone()), &[pb::MailType::InvalidDepend]);
+        }
         match job.dependency_state() {
             DependencyState::Failed if job.spec.kill_on_invalid_dependency => return self.cancel(job, None),
             DependencyState::Met => job.dependencies = None,

@@ -7,6 +7,21 @@ use berth_proto::{self as pb, Cause, JobState, Refusal};
 use super::{Event, Step};
 use crate::{ArrayPart, Job, JobId, NodeId, Phase, State, TaskSet, Tasks, Time};
 
+/// An attempt that is requeued on request after running this long has got somewhere.
+const PROGRESS_MS: u64 = 60_000;
+const MAX_BACK_OFF_S: u32 = 600;
+
+/// The requeues in a row that got the job nowhere, this one included. Preemption is nobody's failure.
+fn setbacks_after(job: &Job) -> u32 {
+    let before = job.course.as_ref().map_or(0, |course| course.setbacks);
+    let ran_ms = job.start.zip(job.end).map_or(0, |(start, end)| end.ms_since(start));
+    match job.state {
+        JobState::Preempted => before,
+        JobState::Requeued if ran_ms >= PROGRESS_MS => 0,
+        _ => before.saturating_add(1),
+    }
+}
+
 fn stale(detail: &str) -> Refusal {
     Refusal::new(Cause::Stale, detail)
 }
@@ -15,6 +30,12 @@ impl State {
     pub(super) fn next_job_id(&mut self) -> JobId {
         self.last_job_id += 1;
         JobId(self.last_job_id)
+    }
+
+    /// Whether the job has been requeued in vain more often than the site allows.
+    pub(crate) fn has_given_up_on(&self, job: &Job) -> bool {
+        let most = self.site.node_settings.max_requeues;
+        most != 0 && job.course.as_ref().is_some_and(|course| course.setbacks > most)
     }
 }
 
@@ -50,6 +71,7 @@ impl Step<'_> {
 
     /// Asks a running attempt to stop. It keeps its resources until its node says that it has.
     pub(super) fn stop(&mut self, mut job: Job, verdict: pb::Verdict) {
+        job.end_suspension(self.now());
         job.state = JobState::Completing;
         job.verdict = Some(verdict);
         self.stop_all_steps(&mut job);
@@ -71,12 +93,16 @@ impl Step<'_> {
         let plain = |state: JobState| pb::Verdict { state: state.into(), requeue: false, by_uid: None };
         let verdict = job.verdict.unwrap_or_else(|| match &exit {
             pb::Exit { lost: true, .. } => node_failure(&job),
+            // Even a job that must not run twice may have its first run elsewhere.
+            pb::Exit { never_ran: true, .. } => pb::Verdict { requeue: true, ..node_failure(&job) },
             pb::Exit { timed_out: true, .. } => plain(JobState::Timeout),
+            pb::Exit { oom_kills: 1.., .. } => plain(JobState::OutOfMemory),
             pb::Exit { code: 0, signal: 0, failure, .. } if failure.is_empty() => plain(JobState::Completed),
             pb::Exit { signal: 1.., .. } if job.is_allocation() => plain(JobState::Cancelled),
             _ => plain(JobState::Failed),
         });
         job.end = Some(if exit.lost { self.now() } else { end });
+        self.drain_for(NodeId(finish.node), &exit.fault);
         job.exit = Some(Box::new(exit));
         self.end(job, verdict);
         Ok(())
@@ -92,10 +118,14 @@ impl Step<'_> {
             return drop(self.put(job));
         }
         job.state = verdict.state();
-        job.end.get_or_insert(self.now());
+        let end = *job.end.get_or_insert(self.now());
+        job.end_suspension(end);
         if verdict.requeue {
-            self.events.push(Event::Recorded(Arc::new(job.clone())));
-            return self.rerun(job);
+            let record = Arc::new(job.clone());
+            self.mail(&record, &[pb::MailType::Requeue]);
+            self.events.push(Event::Recorded(record));
+            let setbacks = setbacks_after(&job);
+            return self.rerun(job, setbacks);
         }
         if let Some(array) = job.array.as_ref().and_then(|part| self.state.arrays.get_mut(&part.id)) {
             let outcomes =
@@ -105,11 +135,23 @@ impl Step<'_> {
         }
         let job = self.put(job);
         self.news.push_back(job.clone());
+        self.mail_end(&job);
         self.events.push(Event::Recorded(job));
     }
 
-    /// Makes a job whose attempt is on record pending again.
-    pub(super) fn rerun(&mut self, job: Job) {
+    /// Makes a job whose attempt is on record pending again: at once after one setback, then after 2, 8, 32 s
+    /// and so on, and in the end only when it is released.
+    pub(super) fn rerun(&mut self, mut job: Job, setbacks: u32) {
+        job.course = (setbacks > 0).then(|| Box::new(pb::Course { setbacks, ..Default::default() }));
+        if self.state.has_given_up_on(&job) {
+            job.hold = job.hold.max(pb::Hold::User);
+        } else if setbacks > 1
+            && job.state != JobState::Preempted
+            && self.state.site.node_settings.max_requeues != 0
+        {
+            let pause_s = 4_u32.saturating_pow(setbacks - 2).saturating_mul(2).min(MAX_BACK_OFF_S);
+            Arc::make_mut(&mut job.spec).begin_ms = self.now().plus_s(pause_s).0;
+        }
         if let Some(array) = job.array.as_ref().and_then(|part| self.state.arrays.get_mut(&part.id)) {
             array.succeeded.take(&job.task_set());
             array.failed.take(&job.task_set());

@@ -2,8 +2,11 @@
 
 mod admit;
 mod change;
+mod control;
 mod dependency;
+mod hardware;
 mod lifecycle;
+mod mail;
 mod nodes;
 mod plan;
 mod policy;
@@ -39,6 +42,9 @@ pub enum Event {
     TimeLimitChanged(Arc<Job>),
     /// Something has happened to the step with this number.
     Step(Arc<Job>, u32, StepChange),
+    /// Its nodes have something new to do to it.
+    Controlled(Arc<Job>),
+    Mail(Arc<Job>, pb::MailType),
     /// An attempt has finished, and belongs in the history.
     Recorded(Arc<Job>),
 }
@@ -95,7 +101,7 @@ impl Step<'_> {
             let is_too_late = crate::job::too_late(&job.spec).is_some_and(|time| time <= self.now());
             match job.phase() {
                 Phase::Ended => self.state.forget(job.id),
-                Phase::Active => self.evict_when_due(Job::clone(job)),
+                Phase::Active => self.attend(Job::clone(job)),
                 Phase::Pending if is_too_late => {
                     self.end(
                         Job::clone(job),
@@ -143,6 +149,8 @@ impl Step<'_> {
             Some(Action::Preempt(preempt)) => self.preempt(preempt),
             Some(Action::Finish(finish)) => self.finish(finish),
             Some(Action::NodeEvent(event)) => self.node_event(event),
+            Some(Action::Register(register)) => self.register(register),
+            Some(Action::Measurement(measurement)) => self.record_measurement(measurement),
             Some(Action::Tick(_)) => Ok(()),
             Some(Action::Enqueue(_) | Action::Change(_) | Action::StartStep(_)) | None => {
                 Err(unknown_action())

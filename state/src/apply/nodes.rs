@@ -35,6 +35,11 @@ impl Step<'_> {
                     self.fail_jobs_on(id, true);
                 }
             }
+            Kind::Fault(fault) if node.heeds(fault) => {
+                let note = pb::NodeNote { clears_itself: true, ..pb::NodeNote::clone(&self.note(fault, "")) };
+                self.state.change_node(id, |node| node.drain = (!fault.is_empty()).then(|| note.into()));
+            }
+            Kind::Fault(_) => {}
             Kind::TimedOut(_) => {
                 let note = self.note("Not responding", "");
                 self.state.change_node(id, |node| {
@@ -47,8 +52,22 @@ impl Step<'_> {
         Ok(())
     }
 
+    /// Drains a node, until an operator has looked at it, for a fault that a job ran into.
+    pub(super) fn drain_for(&mut self, id: NodeId, fault: &str) {
+        let is_free = |node: &crate::Node| node.drain.as_ref().is_none_or(|note| note.clears_itself);
+        if !fault.is_empty() && self.state.node(id).is_some_and(is_free) {
+            let note = self.note(fault, "");
+            self.state.change_node(id, |node| node.drain = Some(note));
+        }
+    }
+
     fn note(&self, reason: &str, user: &str) -> Arc<pb::NodeNote> {
-        Arc::new(pb::NodeNote { reason: reason.into(), user: user.into(), time_ms: self.now().0 })
+        Arc::new(pb::NodeNote {
+            reason: reason.into(),
+            user: user.into(),
+            time_ms: self.now().0,
+            clears_itself: false,
+        })
     }
 
     /// An attempt whose script ran on a lost node ends here. Any other is stopped where it runs.

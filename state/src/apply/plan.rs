@@ -91,6 +91,7 @@ impl Step<'_> {
         }
         let job = self.put(job);
         self.news.push_back(job.clone());
+        self.mail_start(&job);
         self.events.push(Event::Started(job));
         Ok(())
     }
@@ -119,8 +120,9 @@ impl Step<'_> {
             let partitions = job.partitions().iter().filter_map(|name| site.partition_named(name));
             partitions.map(|partition| (state.policy.claimant(job), partition.id)).collect()
         };
-        let weak =
-            sides(&victim).pop().filter(|_| victim.state == JobState::Running && victim.eviction.is_none());
+        let weak = sides(&victim).pop().filter(|_| {
+            victim.phase() == crate::Phase::Active && victim.verdict.is_none() && victim.eviction.is_none()
+        });
         let terms = sides(&by).into_iter().find_map(|strong| state.policy.preemption(site, strong, weak?));
         let terms = terms
             .filter(|_| by.is_eligible())
@@ -128,7 +130,13 @@ impl Step<'_> {
         let stop_ms = self.now().plus_s(terms.grace_s).0;
         let eviction =
             pb::Eviction { for_job: by.origin().0, stop_ms, requeue: terms.requeue && victim.spec.requeue() };
-        self.evict_when_due(Job { eviction: Some(Box::new(eviction)), ..Job::clone(&victim) });
+        let mut victim = Job { eviction: Some(Box::new(eviction)), ..Job::clone(&victim) };
+        if terms.grace_s == 0 {
+            self.evict_when_due(victim);
+        } else {
+            victim.warn();
+            self.put_controlled(victim);
+        }
         Ok(())
     }
 

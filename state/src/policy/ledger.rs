@@ -140,7 +140,8 @@ impl Policy {
         let Some(claim) = self.claim(self.claimant(job), partition) else { return };
         let held = claim.held(site, &tres);
         let rate = Amounts::of(&tres, claim.billing_millionths(site, &tres)).map(|each| claim.weighted(each));
-        let deadline = job.start.map(|start| start.plus_s(job.spec.time_limit_s));
+        let deadline = job.clock_start().map(|start| start.plus_s(job.spec.time_limit_s));
+        let deadline = deadline.filter(|_| job.state != berth_proto::JobState::Suspended);
         for holder in claim.holders() {
             self.ledger.change(holder, |meter| {
                 meter.held.add(&held, sign);

@@ -135,7 +135,11 @@ fn derived_state_stays_true_and_each_attempt_starts_and_ends_once() {
             match event {
                 Event::Started(job) => assert!(started.insert((job.id, job.attempt)), "seed {seed}"),
                 Event::Recorded(job) => assert!(recorded.insert((job.id, job.attempt)), "seed {seed}"),
-                Event::Stopping(_) | Event::TimeLimitChanged(_) | Event::Step(..) => {}
+                Event::Stopping(_)
+                | Event::TimeLimitChanged(_)
+                | Event::Step(..)
+                | Event::Controlled(_)
+                | Event::Mail(..) => {}
             }
         }
         assert!(started.len() > 5, "seed {seed} hardly ran anything");
