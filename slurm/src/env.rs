@@ -51,7 +51,7 @@ impl Environment {
         env.set("ENVIRONMENT", "BATCH");
         env.set("SLURM_CLUSTER_NAME", &launch.cluster_name);
         env.describe_job(job);
-        env.describe_nodes(job, &launch.node_names, node);
+        env.describe_nodes(&usable_shares(launch, job), &launch.node_names, node);
         if let Some(resources) = job.spec.as_ref().and_then(|spec| spec.resources.as_ref()) {
             env.describe_request(job, resources);
         }
@@ -143,15 +143,15 @@ impl Environment {
         }
     }
 
-    fn describe_nodes(&mut self, job: &pb::Job, names: &[String], node: &str) {
+    fn describe_nodes(&mut self, shares: &[pb::Share], names: &[String], node: &str) {
         let list = hostlist::compress(names);
         self.set("SLURM_JOB_NODELIST", &list);
         self.set("SLURM_NODELIST", &list);
-        self.set("SLURM_JOB_NUM_NODES", job.shares.len());
-        self.set("SLURM_NNODES", job.shares.len());
-        self.set_bytes("SLURM_JOB_CPUS_PER_NODE", &per_node(&job.shares, |share| share.cpus));
-        self.set_bytes("SLURM_TASKS_PER_NODE", &per_node(&job.shares, |share| share.tasks));
-        self.set("SLURM_CPUS_ON_NODE", job.shares.first().map_or(0, |share| share.cpus));
+        self.set("SLURM_JOB_NUM_NODES", shares.len());
+        self.set("SLURM_NNODES", shares.len());
+        self.set_bytes("SLURM_JOB_CPUS_PER_NODE", &per_node(shares, |share| share.cpus));
+        self.set_bytes("SLURM_TASKS_PER_NODE", &per_node(shares, |share| share.tasks));
+        self.set("SLURM_CPUS_ON_NODE", shares.first().map_or(0, |share| share.cpus));
         for name in ["HOSTNAME", "SLURMD_NODENAME", "SLURM_TOPOLOGY_ADDR"] {
             self.set(name, node);
         }
@@ -164,8 +164,7 @@ impl Environment {
 
     /// Scripts test whether these are set, so each appears only if it was asked for.
     fn describe_request(&mut self, job: &pb::Job, asked: &pb::Resources) {
-        let is_per_task = |gres: &pb::GresRequest| gres.per() == pb::Per::Task;
-        if asked.tasks > 0 || asked.tasks_per_node > 0 || asked.gres.iter().any(is_per_task) {
+        if counts_tasks(asked) {
             let tasks: u64 = job.shares.iter().map(|share| u64::from(share.tasks)).sum();
             self.set("SLURM_NTASKS", tasks);
             self.set("SLURM_NPROCS", tasks);
@@ -212,6 +211,25 @@ pub fn needs_login(submitted: &[u8]) -> bool {
     let exports_all =
         |list: &[u8]| list.split(|&byte| byte == b',').any(|word| word.eq_ignore_ascii_case(b"ALL"));
     value_of(submitted, "PATH").is_none() || !value_of(submitted, "SLURM_EXPORT_ENV").is_none_or(exports_all)
+}
+
+/// The CPUs that a job may use on each node. One that names no count of tasks has as many as those hold.
+fn usable_shares(launch: &pb::Launch, job: &pb::Job) -> Vec<pb::Share> {
+    let none = pb::Resources::default();
+    let asked = job.spec.as_ref().and_then(|spec| spec.resources.as_ref()).unwrap_or(&none);
+    let threads = launch.node_threads.iter().copied().chain(std::iter::repeat(1));
+    let usable = |(share, threads): (&pb::Share, u32)| {
+        let is_partial = (1..threads).contains(&asked.threads_per_core);
+        let cpus = if is_partial { share.cpus / threads * asked.threads_per_core } else { share.cpus };
+        let tasks =
+            if counts_tasks(asked) { share.tasks } else { (cpus / asked.cpus_per_task.max(1)).max(1) };
+        pb::Share { cpus, tasks, ..pb::Share::default() }
+    };
+    job.shares.iter().zip(threads).map(usable).collect()
+}
+
+fn counts_tasks(asked: &pb::Resources) -> bool {
+    asked.tasks > 0 || asked.tasks_per_node > 0 || asked.gres.iter().any(|gres| gres.per() == pb::Per::Task)
 }
 
 /// The GPUs that a job asks for in one way, as its option spells them.

@@ -45,7 +45,10 @@ pub fn text(cause: Cause) -> &'static str {
 
 /// Slurm's words, then berth's detail in brackets.
 pub fn describe(refusal: &Refusal) -> String {
-    with_detail(text(refusal.cause()), &refusal.detail)
+    let time = refusal
+        .time_ms
+        .map(|ms| format!(" {}", crate::values::format_date(ms, &jiff::tz::TimeZone::system())));
+    with_detail(text(refusal.cause()), &format!("{}{}", refusal.detail, time.unwrap_or_default()))
 }
 
 /// `words`, then `detail` in brackets if there is any.

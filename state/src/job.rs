@@ -120,7 +120,9 @@ pub(crate) fn least_time_s(spec: &pb::JobSpec) -> u32 {
 
 /// The first moment at which a job that has not started can no longer meet its deadline.
 pub(crate) fn too_late(spec: &pb::JobSpec) -> Option<Time> {
-    let last_start = spec.deadline_ms.saturating_sub(i64::from(least_time_s(spec)) * 1000);
+    // A job with no time limit gets the time that is left, if that is at least a minute.
+    let least_s = Some(least_time_s(spec)).filter(|&seconds| seconds != pb::UNLIMITED).unwrap_or(60);
+    let last_start = spec.deadline_ms.saturating_sub(i64::from(least_s) * 1000);
     (spec.deadline_ms != 0).then_some(Time(last_start).plus_ms(1))
 }
 

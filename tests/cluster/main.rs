@@ -13,9 +13,11 @@ mod jobs_on_nodes;
 mod listings;
 mod lost_replies;
 mod node_loss;
+mod placement;
 mod policy;
 mod power_cut;
 mod reads;
+mod reservations;
 mod up_and_down;
 mod waiting;
 

@@ -28,6 +28,7 @@ Cancels the jobs or steps that are named, and that match every filter given.
   -u, --user=USERS         jobs of these users
       --me                 your own jobs
   -w, --nodelist=NODES     jobs that run on any of these nodes
+  -R, --reservation=NAME   jobs in this reservation
   -v, --verbose            also report jobs that have ended or do not exist
   -Q, --quiet              undo --verbose
       --help, --usage      print this help
@@ -43,6 +44,7 @@ enum Flag {
     User,
     Me,
     Nodes,
+    Reservation,
     Verbose,
     Quiet,
     Help,
@@ -72,7 +74,7 @@ static OPTIONS: &[Opt<Flag>] = &[
     Opt::flag("hurry", Flag::Harmless).short('H'),
     Opt::flag("interactive", Flag::Refused("list the jobs with squeue first")).short('i'),
     Opt::value("qos", Flag::Qos).short('q'),
-    Opt::value("reservation", Flag::Refused("berth has no named reservations")).short('R'),
+    Opt::value("reservation", Flag::Reservation).short('R'),
     Opt::value("sibling", Flag::Refused("berth has no federation")),
     Opt::value("signal", Flag::Refused("jobs can be cancelled, but not signalled")).short('s'),
     Opt::value("wckey", Flag::Refused("keys are not tracked")),
@@ -141,6 +143,7 @@ impl Request {
         match given.opt.id {
             Flag::Account => filter.accounts = one()?,
             Flag::Qos => filter.qos = one()?,
+            Flag::Reservation => filter.reservations = one()?,
             Flag::Name => filter.names = one()?,
             Flag::Partition => filter.partitions = list()?,
             Flag::Nodes => filter.nodes = some(input::hosts(&text)?)?,

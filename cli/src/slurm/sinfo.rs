@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use berth_proto::query_request::Table;
-use berth_proto::{NodeCondition, NodeConditions, NodeGroupsTable, Rows, SortKey};
+use berth_proto::{Names, NodeCondition, NodeConditions, NodeGroupsTable, Rows, SortKey};
 use berth_slurm::fields::Value;
 use berth_slurm::format::{Command, Layout, SINFO};
 use berth_slurm::getopt::{Given, Item, Opt, Parser};
@@ -31,6 +31,7 @@ Lists partitions and nodes. Nodes that agree in the fields shown share a line.
   -N, --Node               a line for each node
   -s, --summarize          a line for each partition
   -R, --list-reasons       nodes that are down or drained, and why
+  -T, --reservation        advance reservations, in place of nodes
   -l, --long               more fields
   -e, --exact              keep nodes of unlike size apart
   -o, --format=FORMAT      text, with fields written %[.][WIDTH]LETTER
@@ -51,6 +52,7 @@ enum Flag {
     PerNode,
     Summarize,
     Reasons,
+    Reservations,
     Long,
     Exact,
     Letters,
@@ -92,7 +94,7 @@ static OPTIONS: &[Opt<Flag>] = &[
     Opt::flag("federation", Flag::Refused(NO_FEDERATION)),
     Opt::flag("json", Flag::Refused(TEXT_ONLY)),
     Opt::flag("yaml", Flag::Refused(TEXT_ONLY)),
-    Opt::flag("reservation", Flag::Refused("berth has no named reservations")).short('T'),
+    Opt::flag("reservation", Flag::Reservations).short('T'),
     Opt::flag("verbose", Flag::Refused(NO_TRACE)).short('v'),
 ];
 
@@ -116,7 +118,10 @@ const STATES: &[(&str, &[NodeCondition])] = &[
     ("drained", &[NodeCondition::Drained]),
     ("no_respond", &[NodeCondition::NotResponding]),
     ("all", &[NodeCondition::Responding, NodeCondition::NotResponding]),
-    ("cloud,fail,future,futr,maint,npc,perfctrs,planned,reserved,resv,unk,unknown", &[]),
+    ("reserved,resv", &[NodeCondition::Reserved]),
+    ("maint", &[NodeCondition::Maintenance]),
+    ("planned,plnd", &[NodeCondition::Planned]),
+    ("cloud,fail,future,futr,npc,perfctrs,unk,unknown", &[]),
     ("power_down,powering_down,powered_down,powering_up,reboot,reboot_issued,reboot_requested", &[]),
 ];
 
@@ -128,6 +133,7 @@ struct Request {
     sort: Option<String>,
     summarize: bool,
     reasons: bool,
+    reservations: bool,
     long: bool,
 }
 
@@ -147,6 +153,14 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
             },
             Item::Operand(word) => return Err(unrecognized(&word)),
         }
+    }
+    if request.reservations {
+        // Slurm pads their durations as scontrol does.
+        listing.style.command = Command::Scontrol;
+        listing.query.columns =
+            ["name", "state", "start", "end", "duration", "node_list"].map(String::from).into();
+        listing.query.table = Some(Table::Reservations(Names::default()));
+        return listing.repeat(print_reservations);
     }
     let (layout, is_fitted) = request.layout()?;
     listing.dated = request.long;
@@ -169,6 +183,7 @@ impl Request {
             Flag::PerNode => self.table.row_per_node = true,
             Flag::Summarize => self.summarize = true,
             Flag::Reasons => self.reasons = true,
+            Flag::Reservations => self.reservations = true,
             Flag::Long => self.long = true,
             Flag::Exact => self.table.exact = true,
             Flag::Letters => self.format.letters = Some(text.into_owned()),
@@ -270,4 +285,26 @@ fn widen(layout: &mut Layout, row: &[Value]) {
             column.width = column.width.max(name.len());
         }
     }
+}
+
+fn print_reservations(listing: &Listing) -> Result<(), Error> {
+    let mut lines: Vec<[String; 6]> = Vec::new();
+    listing.fetch(|rows| {
+        listing.each_row(&rows, |row| {
+            let mut line = <[String; 6]>::default();
+            line.iter_mut().zip(row).for_each(|(cell, value)| listing.style.write(cell, value, "Unknown"));
+            lines.push(line);
+            Ok(())
+        })
+    })?;
+    if lines.is_empty() {
+        return print("No reservations in the system").map(drop);
+    }
+    let header = ["RESV_NAME", "STATE", "START_TIME", "END_TIME", "DURATION", "NODELIST"].map(String::from);
+    let width = lines.iter().chain([&header]).map(|line| line[0].len()).max().unwrap_or(0);
+    let shown = Some(&header).filter(|_| !listing.no_header).into_iter().chain(&lines);
+    let text = shown.map(|[name, state, start, end, duration, nodes]| {
+        format!("{name:width$}  {state:>8}  {start:>19}  {end:>19}  {duration:>11}  {nodes}\n")
+    });
+    flush(&mut text.collect())
 }

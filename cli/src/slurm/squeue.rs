@@ -30,6 +30,8 @@ Lists the jobs that match every filter given.
   -u, --user=USERS         jobs of these users
       --me                 your own jobs
   -w, --nodelist=NODES     jobs on any of these nodes
+  -L, --licenses=NAMES     jobs that ask for any of these licences
+  -R, --reservation=NAMES  jobs in these reservations
 
   -o, --format=FORMAT      text, with fields written %[.][WIDTH]LETTER
   -O, --Format=FIELDS      a list of NAME[:[.][WIDTH][SUFFIX]]
@@ -62,6 +64,8 @@ enum Flag {
     User,
     Me,
     Nodes,
+    Licenses,
+    Reservation,
     Letters,
     Names,
     Long,
@@ -110,9 +114,9 @@ static OPTIONS: &[Opt<Flag>] = &[
     Opt::flag("sibling", Flag::Refused(NO_FEDERATION)),
     Opt::flag("json", Flag::Refused(TEXT_ONLY)),
     Opt::flag("yaml", Flag::Refused(TEXT_ONLY)),
-    Opt::value("licenses", Flag::Refused("berth has no licenses")).short('L'),
+    Opt::value("licenses", Flag::Licenses).short('L'),
     Opt::value("qos", Flag::Qos).short('q'),
-    Opt::value("reservation", Flag::Refused("berth has no named reservations")).short('R'),
+    Opt::value("reservation", Flag::Reservation).short('R'),
     Opt::optional("steps", Flag::Steps).short('s'),
     Opt::flag("verbose", Flag::Refused(NO_TRACE)).short('v'),
 ];
@@ -194,6 +198,8 @@ impl Request {
             Flag::Jobs if given.value.is_none() => self.awaits_jobs = true,
             Flag::Jobs => self.add_jobs(&text)?,
             Flag::Steps => self.add_steps(&text)?,
+            Flag::Licenses => self.filter.licenses = list(given)?,
+            Flag::Reservation => self.filter.reservations = list(given)?,
             Flag::Name => self.filter.names = list(given)?,
             Flag::Partition => self.filter.partitions = list(given)?,
             Flag::States => {

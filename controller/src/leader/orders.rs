@@ -33,6 +33,9 @@ fn describe(state: &State, job: &Job) -> pb::Launch {
     pb::Launch {
         job: Some((&Job { steps: None, ..job.clone() }).into()),
         node_names: job.nodes().map(|node| site.node_name(node).to_owned()).collect(),
+        node_threads: (job.nodes().filter(|_| job.resources().threads_per_core != 0))
+            .map(|node| site.node(node).map_or(1, berth_state::threads_per_cpu_core))
+            .collect(),
         cluster_name: site.name().to_owned(),
         kill_wait_s: site.settings.kill_wait_s,
         array: job.array.as_ref().and_then(|part| state.array(part.id)).map(|array| array.summary()),

@@ -16,7 +16,8 @@ use berth_proto as pb;
 use berth_proto::query_request::Table as Kind;
 use berth_scheduler::Outlook;
 use berth_slurm::fields::{
-    Context, Field, JOB_FIELDS, MANAGED_FIELDS, PRIORITY_FIELDS, Ranking, SHARE_FIELDS, SITE_FIELDS, Table,
+    Context, Field, JOB_FIELDS, LICENSE_FIELDS, MANAGED_FIELDS, PRIORITY_FIELDS, RESERVATION_FIELDS, Ranking,
+    SHARE_FIELDS, SITE_FIELDS, Table,
 };
 use berth_slurm::text::{quoted, suggest};
 use berth_state::{Job, State, Time};
@@ -72,10 +73,10 @@ fn write(
         Kind::Accounting(table) => accounting::write(&context, source, filter, table, &jobs()?, out),
         Kind::NodeGroups(table) => {
             check_names(state, &table.partitions, &[], out)?;
-            site::write_groups(state, table, &site()?, out)
+            site::write_groups(state, now, table, &site()?, out)
         }
-        Kind::Nodes(names) => site::write_nodes(state, &names.names, &site()?, out),
-        Kind::Partitions(names) => site::write_partitions(state, &names.names, &site()?, out),
+        Kind::Nodes(names) => site::write_nodes(state, now, &names.names, &site()?, out),
+        Kind::Partitions(names) => site::write_partitions(state, now, &names.names, &site()?, out),
         Kind::Managed(table) => {
             policy::write_managed(state, table, &Plan::new(MANAGED_FIELDS, request)?, out)
         }
@@ -85,7 +86,13 @@ fn write(
         Kind::Priorities(_) => {
             policy::write_priorities(state, filter, &Plan::new(PRIORITY_FIELDS, request)?, out)
         }
-        Kind::Settings(_) => site::write_settings(state, &site()?, out),
+        Kind::Reservations(names) => {
+            site::write_reservations(state, now, &names.names, &Plan::new(RESERVATION_FIELDS, request)?, out)
+        }
+        Kind::Licenses(names) => {
+            site::write_licenses(state, &names.names, &Plan::new(LICENSE_FIELDS, request)?, out)
+        }
+        Kind::Settings(_) => site::write_settings(state, now, &site()?, out),
     }
 }
 

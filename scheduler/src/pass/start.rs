@@ -76,11 +76,13 @@ impl<L: Ledger> Pass<'_, L> {
         let (time_limit_s, shares) = within_limits(state, job, fit, |fit| {
             let search = Search::new(state, now, fit, Some(job.owner.uid), &ignored)?;
             let mut seconds = job.spec.time_limit_s;
+            let to_deadline = job.deadline().map_or(pb::UNLIMITED, |deadline| seconds_until(deadline, now));
             if job.least_time_s() < seconds {
-                let to_deadline =
-                    job.deadline().map_or(pb::UNLIMITED, |deadline| seconds_until(deadline, now));
                 let most = search.longest_run_s(&self.promises)?.min(to_deadline);
                 seconds = if most < seconds { (most - most % 60).max(job.least_time_s()) } else { seconds };
+            }
+            if seconds == pb::UNLIMITED {
+                seconds = to_deadline.max(1);
             }
             let shares = search.place_now(search.until(now, seconds))?;
             let to_end =

@@ -110,14 +110,15 @@ pub(super) fn device_files(text: &str) -> Result<Vec<String>, ValueError> {
     hostlist::expand(text)?.iter().map(|file| path(file)).collect()
 }
 
+pub(super) fn is_gpu_of(gres: &Gres, of_type: &str) -> bool {
+    gres.name == GPU && (of_type.is_empty() || gres.r#type.is_empty() || gres.r#type == of_type)
+}
+
 /// Gives files, in order, to the GPUs of a type (or of any, if it is empty) that have none yet. Returns
 /// whether there was a GPU for each.
 pub(super) fn assign_files(gres: &mut [Gres], of_type: &str, files: &[String]) -> bool {
     let mut files = files.iter().cloned();
-    let is_meant = |gres: &&mut Gres| {
-        gres.name == GPU && (of_type.is_empty() || gres.r#type.is_empty() || gres.r#type == of_type)
-    };
-    for gres in gres.iter_mut().filter(is_meant) {
+    for gres in gres.iter_mut().filter(|gres| is_gpu_of(gres, of_type)) {
         let missing = (gres.count as usize).saturating_sub(gres.files.len());
         gres.files.extend(files.by_ref().take(missing));
     }

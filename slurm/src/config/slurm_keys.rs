@@ -114,7 +114,7 @@ pub(super) const CGROUP: &[Keys] = &[
 ];
 
 pub(super) const GRES: &[Keys] = &[
-    dropped("AutoDetect Cores Count CPUs Flags Links"),
+    dropped("AutoDetect Count CPUs Flags Links"),
     refused("berth confines one file for each GPU", "MultipleFiles"),
 ];
 

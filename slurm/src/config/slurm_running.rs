@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use berth_proto::{CpuConfinement, HealthCheck, NodeSettings};
+use berth_proto::{CpuConfinement, HealthCheck, NodeDef, NodeSettings, Run};
 use berth_state::GPU;
 
 use super::draft::Draft;
@@ -10,7 +10,7 @@ use super::running::{self, CHECK_TIME_LIMIT_S, all_limits_but, device_files, lim
 use super::section::{Entry, Section};
 use super::{ConfigError, MAX_FILE_BYTES, Place, slurm_keys, slurm_lines};
 use crate::hostlist;
-use crate::values::{ValueError, parse_bool, parse_name, split_list};
+use crate::values::{ValueError, parse_bool, parse_name, parse_tasks, split_list};
 
 /// The lines of a file in the directory of `slurm.conf`. One that is missing has none.
 fn beside(file: &Place, name: &str) -> Result<(Place, Vec<Vec<Entry>>), ConfigError> {
@@ -105,7 +105,7 @@ fn read_cgroup_conf(section: &mut Section, settings: &mut NodeSettings) -> Resul
     slurm_keys::finish(section, slurm_keys::CGROUP)
 }
 
-/// Gives GPUs the files that `gres.conf` names. As in Slurm, a file beyond a node's count is not used.
+/// Gives GPUs the files and sockets that `gres.conf` names. As in Slurm, a file beyond a node's count is not used.
 pub(super) fn read_gres_conf(draft: &mut Draft, file: &Place) -> Result<(), ConfigError> {
     let (_, lines) = beside(file, "gres.conf")?;
     let places: HashMap<String, usize> = draft.node_names().into_iter().zip(0..).collect();
@@ -114,6 +114,7 @@ pub(super) fn read_gres_conf(draft: &mut Draft, file: &Place) -> Result<(), Conf
         let nodes = line.take("NodeName", hostlist::expand)?;
         let (name, of_type) = (line.text("Name")?, line.text("Type")?.unwrap_or_default());
         let files = line.take("File", device_files)?.unwrap_or_default();
+        let cores = line.take("Cores", parse_tasks)?.unwrap_or_default();
         slurm_keys::finish(&mut line, slurm_keys::GRES)?;
         if files.is_empty() {
             continue;
@@ -126,9 +127,21 @@ pub(super) fn read_gres_conf(draft: &mut Draft, file: &Place) -> Result<(), Conf
         for name in nodes.unwrap_or_else(|| draft.node_names()) {
             if let Some(node) = places.get(&name).and_then(|&at| draft.nodes.get_mut(at)) {
                 running::assign_files(&mut node.gres, &of_type, &files);
+                place_near(node, &of_type, &cores);
             }
             draft.charge(&line.place, &files, 0)?;
         }
     }
     Ok(())
+}
+
+/// Adds the sockets that hold any of these cores to those that the node's GPUs of a type are near.
+fn place_near(node: &mut NodeDef, of_type: &str, cores: &[Run]) {
+    let (per_socket, sockets) = (node.cores_per_socket.max(1), node.sockets.min(64));
+    let holds = |socket: &u32| {
+        cores.iter().any(|run| (run.first / per_socket..=run.last / per_socket).contains(socket))
+    };
+    for gres in node.gres.iter_mut().filter(|gres| running::is_gpu_of(gres, of_type)) {
+        gres.sockets = (0..sockets).filter(|socket| gres.sockets.contains(socket) || holds(socket)).collect();
+    }
 }

@@ -1,13 +1,15 @@
 //! Nodes as a row of a listing: one node, a partition's, or those that agree in `sinfo`'s columns.
 
 use berth_proto::{self as pb, JobState, NodeCondition};
-use berth_state::{Node, NodeId, Partition, State};
+use berth_state::{Amount, Claim, GPU, Holder, Node, NodeId, Partition, State, Time, Tres};
 
-use super::{Tres, Value};
+use super::Value;
+use crate::values::{format_indexes, gres_name};
 
 #[derive(Clone, Copy)]
 pub struct Group<'a> {
     pub state: &'a State,
+    pub now: Time,
     pub partition: Option<&'a Partition>,
     pub nodes: &'a [NodeId],
 }
@@ -27,10 +29,15 @@ pub(super) struct NodeState {
     drain: bool,
     completing: bool,
     silent: bool,
+    /// All of it is in an advance reservation that has begun.
+    reserved: bool,
+    maintenance: bool,
+    /// Idle, and kept for a job's firm start.
+    planned: bool,
 }
 
 impl NodeState {
-    fn of(state: &State, id: NodeId) -> Option<Self> {
+    fn of(state: &State, now: Time, id: NodeId) -> Option<Self> {
         let node = state.node(id)?;
         let base = match node.used.cpus {
             _ if node.down.is_some() => Base::Down,
@@ -39,7 +46,25 @@ impl NodeState {
             _ => Base::Allocated,
         };
         let completing = node.used.cpus > 0 && state.jobs_on(id).any(|job| job.state == JobState::Completing);
-        Some(Self { base, drain: node.drain.is_some(), completing, silent: !node.responding })
+        let covering = || {
+            let covers = move |claim: &&Claim| {
+                (claim.from..claim.until).contains(&now)
+                    && claim.amount.cpus == state.site().capacity(id).cpus
+            };
+            node.claims.promised.iter().filter(covers).filter_map(|claim| match &claim.holder {
+                Holder::Reservation(name) => state.reservation(name),
+                Holder::Job { .. } => None,
+            })
+        };
+        Some(Self {
+            base,
+            drain: node.drain.is_some(),
+            completing,
+            silent: !node.responding,
+            reserved: covering().next().is_some(),
+            maintenance: covering().any(|reservation| reservation.maintenance),
+            planned: base == Base::Idle && node.claims.promised.iter().any(|claim| claim.job().is_some()),
+        })
     }
 
     fn is_busy(self) -> bool {
@@ -57,6 +82,9 @@ impl NodeState {
             _ if self.drain => ["drained", "drain"],
             Base::Down => ["down", "down"],
             _ if self.completing => ["completing", "comp"],
+            Base::Idle if self.maintenance => ["maint", "maint"],
+            Base::Idle if self.reserved && !self.silent => ["reserved", "resv"],
+            Base::Idle if self.planned && !self.silent => ["planned", "plnd"],
             Base::Idle => ["idle", "idle"],
             Base::Allocated => ["allocated", "alloc"],
             Base::Mixed => ["mixed", "mix"],
@@ -65,26 +93,43 @@ impl NodeState {
 
     pub(super) fn word(self, short: bool) -> Value<'static> {
         let word = self.words()[usize::from(short)];
-        if self.silent { Value::text(format!("{word}*")) } else { Value::text(word) }
+        match (self.maintenance && word != "maint", self.silent) {
+            (true, _) => Value::text(format!("{word}$")),
+            (_, true) => Value::text(format!("{word}*")),
+            _ => Value::text(word),
+        }
     }
 
     /// `MIXED+DRAIN`.
     pub(super) fn with_flags(self) -> String {
-        let base = Self { drain: false, completing: false, ..self }.words()[0].to_ascii_uppercase();
-        let flags =
-            [(self.completing, "+COMPLETING"), (self.drain, "+DRAIN"), (self.silent, "+NOT_RESPONDING")];
-        flags.into_iter().filter(|&(is_set, _)| is_set).fold(base, |text, (_, flag)| text + flag)
+        let base = match self.base {
+            Base::Down => "DOWN",
+            Base::Idle => "IDLE",
+            Base::Allocated => "ALLOCATED",
+            Base::Mixed => "MIXED",
+        };
+        let flags = [
+            (self.completing, "+COMPLETING"),
+            (self.drain, "+DRAIN"),
+            (self.maintenance, "+MAINTENANCE"),
+            (self.reserved, "+RESERVED"),
+            (self.silent, "+NOT_RESPONDING"),
+            (self.planned, "+PLANNED"),
+        ];
+        flags.into_iter().filter(|&(is_set, _)| is_set).fold(base.to_owned(), |text, (_, flag)| text + flag)
     }
 
     pub(super) fn rank(self) -> Value<'static> {
-        let flags = u8::from(self.silent) << 2 | u8::from(self.completing) << 1 | u8::from(self.drain);
-        Value::number(flags << 3 | self.base as u8)
+        let flags = [self.planned, self.maintenance, self.silent, self.completing, self.drain, self.reserved];
+        Value::number(
+            flags.into_iter().fold(0, |bits, flag| bits << 1 | u32::from(flag)) << 3 | self.base as u32,
+        )
     }
 }
 
 /// As in Slurm, a node that is drained is also idle, and one that is mixed is also allocated.
-pub fn meets(state: &State, id: NodeId, condition: NodeCondition) -> bool {
-    NodeState::of(state, id).is_some_and(|node| match condition {
+pub fn meets(state: &State, now: Time, id: NodeId, condition: NodeCondition) -> bool {
+    NodeState::of(state, now, id).is_some_and(|node| match condition {
         NodeCondition::Idle => node.base == Base::Idle,
         NodeCondition::Allocated => node.is_busy(),
         NodeCondition::Mixed => node.base == Base::Mixed,
@@ -94,6 +139,9 @@ pub fn meets(state: &State, id: NodeId, condition: NodeCondition) -> bool {
         NodeCondition::Drained => node.drain && !node.is_busy(),
         NodeCondition::Responding => !node.silent,
         NodeCondition::NotResponding => node.silent,
+        NodeCondition::Reserved => node.reserved,
+        NodeCondition::Maintenance => node.maintenance,
+        NodeCondition::Planned => node.planned,
     })
 }
 
@@ -104,8 +152,8 @@ impl<'a> Group<'a> {
     }
 
     fn loads(&self) -> impl Iterator<Item = (NodeState, &'a Node, &'a pb::NodeDef)> + use<'a> {
-        let state = self.state;
-        let load = move |&id| Some((NodeState::of(state, id)?, state.node(id)?, state.site().node(id)?));
+        let Self { state, now, .. } = *self;
+        let load = move |&id| Some((NodeState::of(state, now, id)?, state.node(id)?, state.site().node(id)?));
         self.nodes.iter().filter_map(load)
     }
 
@@ -119,7 +167,7 @@ impl<'a> Group<'a> {
     }
 
     pub(super) fn node_state(&self, get: fn(NodeState) -> Value<'static>) -> Value<'a> {
-        self.nodes.first().and_then(|&id| NodeState::of(self.state, id)).map_or(Value::Absent, get)
+        self.nodes.first().and_then(|&id| NodeState::of(self.state, self.now, id)).map_or(Value::Absent, get)
     }
 
     pub(super) fn note(&self, get: fn(&'a pb::NodeNote) -> Value<'a>) -> Value<'a> {
@@ -189,16 +237,57 @@ impl<'a> Group<'a> {
         counts
     }
 
-    pub(super) fn configured(&self) -> Tres {
-        let cpus = self.defs().map(|def| u64::from(def.cpus)).sum();
-        let memory_mb = self.defs().fold(0, |sum: u64, def| sum.saturating_add(def.memory_mb));
-        Tres { cpus, memory_mb, nodes: self.partition.map_or(0, |_| self.nodes.len() as u64), billing: cpus }
+    /// The sum of one amount from each node.
+    fn sum(&self, amount: impl Fn(NodeId) -> Amount) -> Tres {
+        let mut tres = Tres::default();
+        for (&id, def) in self.nodes.iter().zip(self.defs()) {
+            let Amount { cpus, memory_mb, gres } = amount(id);
+            tres.cpus += u64::from(cpus);
+            tres.memory_mb = tres.memory_mb.saturating_add(memory_mb);
+            def.gres
+                .iter()
+                .zip(gres)
+                .for_each(|(kind, count)| tres.add_gres(&kind.name, &kind.r#type, count.into()));
+        }
+        tres
+    }
+
+    pub(super) fn configured(&self) -> Value<'a> {
+        let nodes = self.partition.map_or(0, |_| self.nodes.len() as u64);
+        let tres = Tres { nodes, ..self.sum(|id| self.state.site().capacity(id)) };
+        let weighed = |own: &Partition| self.state.policy().billing(self.state.site(), own.id, &tres);
+        let billing = self.partition.map_or(tres.cpus, weighed);
+        Value::tres(tres, billing)
     }
 
     /// On the first node.
     pub(super) fn allocated(&self) -> Tres {
-        let used =
-            self.nodes.first().and_then(|&id| self.state.node(id)).map(|node| node.used).unwrap_or_default();
-        Tres { cpus: used.cpus.into(), memory_mb: used.memory_mb, ..Tres::default() }
+        let first = Self { nodes: self.nodes.get(..1).unwrap_or_default(), ..*self };
+        first.sum(|id| self.state.node(id).map(|node| node.used).unwrap_or_default())
+    }
+
+    /// `gpu:a100:1(IDX:0)`, for the first node.
+    pub(super) fn gres_used(&self) -> Value<'a> {
+        let (Some(&id), Some((_, node, def))) = (self.nodes.first(), self.loads().next()) else {
+            return Value::Absent;
+        };
+        if def.gres.is_empty()
+            && self.state.site().classes().flat_map(|node| &node.gres).any(|gres| gres.name == GPU)
+        {
+            return Value::text(format!("{GPU}:0"));
+        }
+        let shares = self.state.jobs_on(id).flat_map(|job| &job.shares).filter(|share| share.node == id.0);
+        let (mask, mut first) = (shares.fold(0, |mask, share| mask | share.gpu_mask), 0);
+        let one = |(gres, used): (&pb::Gres, u32)| {
+            let name = gres_name(&gres.name, &gres.r#type);
+            if gres.name != GPU {
+                return format!("{name}:{used}");
+            }
+            let own = first..first + gres.count as u32;
+            first = own.end;
+            let busy = format_indexes(own.filter(|gpu| mask >> gpu & 1 == 1));
+            format!("{name}:{used}(IDX:{})", if busy.is_empty() { "N/A" } else { &busy })
+        };
+        Value::filled(def.gres.iter().zip(node.used.gres).map(one).collect::<Vec<_>>().join(","))
     }
 }

@@ -5,10 +5,10 @@ use std::cell::OnceCell;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use berth_proto::{self as pb, Hold, JobState, UNLIMITED, memory};
+use berth_proto::{self as pb, Hold, JobState, UNLIMITED};
 use berth_state::{self as state, Job, NodeId, Phase, Reason, State, TaskSet, Time};
 
-use super::{Tres, Value};
+use super::Value;
 use crate::paths::Streams;
 use crate::values::{format_tasks, state_name};
 
@@ -36,13 +36,13 @@ impl<'a> Context<'a> {
         Self { state, now, ranking, task_list_bytes, most_cpus: OnceCell::new() }
     }
 
-    fn most_cpus(&self, partition: &str) -> Option<u32> {
+    pub(super) fn most_cpus(&self, partition: state::PartitionId) -> u32 {
         let site = self.state.site();
         let most = |partition: &state::Partition| {
             partition.nodes.iter().map(|&id| site.capacity(id).cpus).max().unwrap_or(1)
         };
         let all = self.most_cpus.get_or_init(|| site.partitions().iter().map(most).collect());
-        all.get(site.partition_named(partition)?.id.0 as usize).copied()
+        all.get(partition.0 as usize).map_or(1, |&most| most.max(1))
     }
 }
 
@@ -157,105 +157,6 @@ impl<'a> JobRow<'a> {
         }
     }
 
-    pub(super) fn asked_nodes(&self) -> u64 {
-        let asked = self.job.resources();
-        let for_tasks =
-            if asked.tasks_per_node == 0 { 1 } else { asked.tasks.div_ceil(asked.tasks_per_node) };
-        u64::from(asked.min_nodes.max(for_tasks).max(1)).max(asked.required_nodes.len() as u64)
-    }
-
-    pub(super) fn asked_tasks(&self) -> u64 {
-        match self.job.resources() {
-            pb::Resources { tasks: 0, tasks_per_node, .. } => {
-                self.asked_nodes().saturating_mul((*tasks_per_node).max(1).into())
-            }
-            asked => asked.tasks.into(),
-        }
-    }
-
-    pub(super) fn cpus_per_task(&self) -> u64 {
-        self.job.resources().cpus_per_task.max(1).into()
-    }
-
-    pub(super) fn asked_cpus(&self) -> u64 {
-        self.asked_tasks().saturating_mul(self.cpus_per_task())
-    }
-
-    pub(super) fn memory(&self) -> Option<memory::Kind> {
-        self.job.resources().memory?.kind
-    }
-
-    pub(super) fn asked(&self) -> Tres {
-        let (cpus, nodes) = (self.asked_cpus(), self.asked_nodes());
-        let site = self.context.state.site();
-        let memory_mb = match self.memory() {
-            Some(memory::Kind::PerNodeMb(mb @ 1..)) => mb.saturating_mul(nodes),
-            Some(memory::Kind::PerCpuMb(mb @ 1..)) => mb.saturating_mul(cpus),
-            Some(_) if self.job.shares.is_empty() => {
-                let first =
-                    self.partitions.first().and_then(|name| site.partition_named(name)?.nodes.first());
-                first.map_or(0, |&id| site.capacity(id).memory_mb.saturating_mul(nodes))
-            }
-            _ => held(&self.job.shares).memory_mb,
-        };
-        self.billed(Tres { cpus, memory_mb, nodes, billing: cpus })
-    }
-
-    /// With the billing that the partition's weights give.
-    fn billed(&self, tres: Tres) -> Tres {
-        let (state, Tres { cpus, memory_mb, nodes, .. }) = (self.context.state, tres);
-        let partition = self.partitions.first().and_then(|name| state.site().partition_named(name));
-        let named = state::Tres::of_shares(state.site(), &self.job.shares, self.job).named;
-        let held = state::Tres { cpus, memory_mb, nodes, named };
-        Tres {
-            billing: partition.map_or(cpus, |each| state.policy().billing(state.site(), each.id, &held)),
-            ..tres
-        }
-    }
-
-    pub(super) fn allocated(&self) -> Option<Tres> {
-        Some(held(&self.job.shares)).filter(|tres| tres.nodes > 0).map(|tres| self.billed(tres))
-    }
-
-    /// What a step has.
-    pub(super) fn in_batch(&self) -> Tres {
-        Tres { billing: 0, ..held(self.step_shares()) }
-    }
-
-    pub(super) fn cpus(&self) -> u64 {
-        self.allocated().map_or_else(|| self.asked_cpus(), |tres| tres.cpus)
-    }
-
-    /// For a job that has not started, at least as many as its CPUs need.
-    pub(super) fn node_count(&self) -> u64 {
-        if !self.job.shares.is_empty() {
-            return self.job.shares.len() as u64;
-        }
-        let (nodes, cpus) = (self.asked_nodes(), self.asked_cpus());
-        let partition = self.partitions.first().filter(|_| cpus > nodes);
-        let most = partition.and_then(|name| self.context.most_cpus(name));
-        most.map_or(nodes, |most| nodes.max(cpus.div_ceil(most.max(1).into())))
-    }
-
-    pub(super) fn max_nodes(&self) -> u64 {
-        let asked = if self.job.shares.is_empty() { self.job.resources().max_nodes } else { 0 };
-        self.node_count().max(asked.into())
-    }
-
-    pub(super) fn node_range(&self) -> Value<'a> {
-        if self.job.shares.is_empty() && self.job.resources().min_nodes > 0 {
-            return Value::text(format!("{}-{}", self.node_count(), self.max_nodes()));
-        }
-        Value::number(self.node_count())
-    }
-
-    pub(super) fn task_count(&self) -> u64 {
-        match self.job.shares.iter().map(|share| u64::from(share.tasks)).sum() {
-            0 => self.asked_tasks(),
-            placed => placed,
-        }
-    }
-
     /// A job that ends before it starts counts as starting then.
     pub(super) fn start(&self) -> Option<Time> {
         self.step_start().or(self.job.end)
@@ -356,10 +257,4 @@ impl<'a> JobRow<'a> {
         let path = pick(Streams::of(&job, self.job.batch_host().map(|id| self.node_name(id))));
         Value::text(String::from_utf8_lossy(path.as_os_str().as_bytes()).into_owned())
     }
-}
-
-fn held(shares: &[pb::Share]) -> Tres {
-    let cpus = shares.iter().map(|share| u64::from(share.cpus)).sum();
-    let memory_mb = shares.iter().fold(0, |sum: u64, share| sum.saturating_add(share.memory_mb));
-    Tres { cpus, memory_mb, nodes: shares.len() as u64, billing: cpus }
 }

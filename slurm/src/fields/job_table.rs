@@ -1,12 +1,12 @@
 //! The fields of jobs.
 
-use berth_proto::JobState;
 use berth_proto::memory::Kind::{PerCpuMb, PerGpuMb, PerNodeMb};
+use berth_proto::{JobState, Per};
 use berth_state::Time;
 
 use super::Value::{self, Absent, Elapsed, Megabytes};
-use super::{Field, Getter, Jobs, Unknown};
-use crate::values::{format_dependencies, state_code, state_name};
+use super::{Field, Getter, JobRow, Jobs, Unknown};
+use crate::values::{format_dependencies, format_licenses, state_code, state_name};
 
 const fn field(name: &'static str, get: Getter<Jobs>) -> Field<Jobs> {
     Field::<Jobs>::new(name, get)
@@ -147,6 +147,18 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
         r.limit().map_or(Value::text("UNLIMITED"), |s| Value::number(s.div_ceil(60)))
     })
     .sacct("TimelimitRaw", 10),
+    field(
+        "time_min",
+        |r| if r.job.spec.time_min_s == 0 { Absent } else { Value::Limit(r.job.spec.time_min_s) },
+    )
+    .listed("", "MinTime", "TIME_MIN")
+    .or("0:00"),
+    field("deadline", |r| Value::time(Some(r.job.spec.deadline_ms).filter(|&ms| ms != 0)))
+        .listed("", "Deadline", "DEADLINE")
+        .or("N/A"),
+    field("preempt_time", |r| Value::time(r.job.eviction.as_ref().map(|notice| notice.notice_ms)))
+        .listed("", "PreemptTime", "PREEMPT_TIME")
+        .or("N/A"),
     field("time_left", |r| r.time_left()).listed("L", "TimeLeft", "TIME_LEFT"),
     field("elapsed", |r| Elapsed(r.elapsed()))
         .listed("M", "TimeUsed", "TIME")
@@ -198,9 +210,11 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
     field("allocated_nodes", |r| Value::number(r.job.shares.len()))
         .sacct("AllocNodes", 10)
         .in_step(|r| Value::number(r.step_shares().len())),
-    field("accounted_nodes", |r| Value::number(r.allocated().map_or(r.asked_nodes(), |tres| tres.nodes)))
-        .sacct("NNodes", 8)
-        .in_step(|r| Value::number(r.step_shares().len())),
+    field("accounted_nodes", |r| {
+        Value::number(if r.job.shares.is_empty() { r.asked_nodes() } else { r.node_count() })
+    })
+    .sacct("NNodes", 8)
+    .in_step(|r| Value::number(r.step_shares().len())),
     field("node_list", |r| r.node_list())
         .listed("N", "NodeList", "NODELIST")
         .or("")
@@ -214,26 +228,48 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
     field("excluded_nodes", |r| hosts(&r.job.resources().excluded_nodes))
         .listed("x", "ExcNodes", "EXC_NODES")
         .or(""),
-    field("oversubscribe", |r| Value::text(if r.job.resources().exclusive { "NO" } else { "OK" })).listed(
-        "h",
-        "OverSubscribe",
-        "OVER_SUBSCRIBE",
-    ),
-    field("memory", |r| Megabytes(r.memory().map_or(0, |(PerNodeMb(mb) | PerCpuMb(mb) | PerGpuMb(mb))| mb)))
+    field("oversubscribe", |r| Value::text(r.sharing())).listed("h", "OverSubscribe", "OVER_SUBSCRIBE"),
+    field("memory", |r| Megabytes(if let Some(PerNodeMb(mb) | PerCpuMb(mb)) = r.memory() { mb } else { 0 }))
         .listed("m", "MinMemory", "MIN_MEMORY"),
     field("memory_per", |r| {
         Value::text(if matches!(r.memory(), Some(PerCpuMb(_))) { "CPU" } else { "Node" })
     }),
     field("asked_memory", |r| Megabytes(r.asked().memory_mb)).sacct("ReqMem", 10),
-    field("tres", |r| Value::Tres(r.allocated().unwrap_or_else(|| r.asked()))).listed(
+    field("tres", |r| r.billed(r.allocated().unwrap_or_else(|| r.asked()))).listed(
         "",
         "tres-alloc",
         "TRES_ALLOC",
     ),
-    field("asked_tres", |r| Value::Tres(r.asked())).sacct("ReqTRES", 10),
-    field("allocated_tres", |r| r.allocated().map_or(Absent, Value::Tres))
+    field("asked_tres", |r| r.billed(r.asked())).sacct("ReqTRES", 10),
+    field("allocated_tres", |r| r.allocated().map_or(Absent, |tres| r.billed(tres)))
         .sacct("AllocTRES", 10)
-        .in_step(|r| Value::Tres(r.in_batch())),
+        .in_step(|r| Value::tres(r.in_batch(), 0)),
+    field("planned_nodes", |r| r.planned_nodes()).listed("Y", "SchedNodes", "SCHEDNODES"),
+    field("features", |r| Value::filled(&r.job.resources().features))
+        .listed("f", "Feature", "FEATURES")
+        .sacct("Constraints", 19),
+    field("licenses", |r| Value::filled(format_licenses(&r.job.resources().licenses)))
+        .listed("W", "Licenses", "LICENSES"),
+    field("reservation", |r| Value::filled(&r.job.spec.reservation))
+        .listed("v", "Reservation", "RESERVATION")
+        .sacct("Reservation", 20),
+    field("threads", |r| Value::text(r.threads_per_core())).listed("J", "Threads", "THREADS_PER_CORE"),
+    field("asked_layout", |r| Value::text(format!("*:*:{}", r.threads_per_core())))
+        .listed("z", "SCT", "S:C:T"),
+    field("gres_per_job", |r| r.gres_per(Per::Job)).listed("", "tres-per-job", "TRES_PER_JOB").or("N/A"),
+    field("gres_per_node", |r| r.gres_per(Per::Node))
+        .listed("b", "tres-per-node,Gres", "TRES_PER_NODE")
+        .or("N/A"),
+    field("gres_per_task", |r| r.gres_per(Per::Task)).listed("", "tres-per-task", "TRES_PER_TASK").or("N/A"),
+    field("cpus_per_gpu", |r| JobRow::per_gpu(r.job.resources().cpus_per_gpu.into()))
+        .listed("", "cpus-per-tres", "CPUS_PER_TRES")
+        .or("N/A"),
+    field("memory_per_gpu", |r| JobRow::per_gpu(if let Some(PerGpuMb(mb)) = r.memory() { mb } else { 0 }))
+        .listed("", "mem-per-tres", "MEM_PER_TRES")
+        .or("N/A"),
+    field("tasks_per_gpu", |r| {
+        Some(r.job.resources().tasks_per_gpu).filter(|&count| count != 0).map_or(Absent, Value::number)
+    }),
     // The script's process.
     field("command", |r| r.command()).listed("o", "Command", "COMMAND"),
     field("work_dir", |r| r.process(|p| Value::path(&p.work_dir)))
@@ -264,9 +300,8 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
     field("wckey_id", |_| Value::Number(0)).sacct("WCKeyID", 10),
     unaccounted("AdminComment", 15),
     unaccounted("BlockID", 16),
-    unaccounted("Constraints,Container", 19),
+    unaccounted("Container", 19),
     unaccounted("McsLabel", 12),
-    unaccounted("Reservation", 20),
     unaccounted("ReservationId", 8),
     unaccounted("WCKey", 10),
     unused("", "admin_comment", "ADMIN_COMMENT", "(null)"),
@@ -278,18 +313,12 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
     unused("O", "Contiguous", "CONTIGUOUS", "0"),
     unused("I", "Cores", "CORES_PER_SOCKET", "*"),
     unused("X", "CoreSpec", "CORE_SPEC", "N/A"),
-    unused("", "cpus-per-tres", "CPUS_PER_TRES", "N/A"),
-    unused("", "Deadline", "DEADLINE", "N/A"),
     unused("", "DelayBoot", "DELAY_BOOT", "0:00"),
     unused("", "DerivedEC", "DERIVED_EC", "0"),
-    unused("f", "Feature", "FEATURES", "(null)"),
     unused("", "HetJobID", "HET_JOB_ID", "N/A"),
     unused("", "HetJobIDSet", "HET_JOB_ID_SET", "N/A"),
     unused("", "HetJobOffset", "HET_JOB_OFFSET", "N/A"),
-    unused("W", "Licenses", "LICENSES", "(null)"),
     unused("", "MCSLabel", "MCSLABEL", "(null)"),
-    unused("", "mem-per-tres", "MEM_PER_TRES", "N/A"),
-    unused("", "MinTime", "TIME_MIN", "0:00"),
     unused("d", "MinTmpDisk", "MIN_TMP_DISK", "0"),
     unused("", "Network", "NETWORK", "(null)"),
     unused("", "NTPerBoard", "NTASKS_PER_BOARD", "0"),
@@ -297,15 +326,11 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
     unused("", "NTPerSocket", "NTASKS_PER_SOCKET", "N/A"),
     unused("", "Origin", "ORIGIN", "NA"),
     unused("", "OriginRaw", "ORIGIN_RAW", "NA"),
-    unused("", "PreemptTime", "PREEMPT_TIME", "N/A"),
     unused("", "Prefer", "PREFER", "(null)"),
     unused("", "Profile", "PROFILE", "NotSet"),
     unused("", "Reboot", "REBOOT", "0"),
     unused("", "ReqSwitch", "REQ_SWITCH", "0"),
-    unused("v", "Reservation", "RESERVATION", "(null)"),
     unused("", "ResizeTime", "RESIZE_TIME", "N/A"),
-    unused("Y", "SchedNodes", "SCHEDNODES", "(null)"),
-    unused("z", "SCT", "S:C:T", "*:*:*"),
     unused("s", "SelectJobInfo", "", ""),
     unused("", "SiblingsActive", "ACTIVE_SIBLINGS", "NA"),
     unused("", "SiblingsActiveRaw", "ACTIVE_SIBLINGS_RAW", "NA"),
@@ -313,13 +338,9 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
     unused("", "SiblingsViableRaw", "VIALBLE_SIBLINGS_RAW", "NA"),
     unused("H", "Sockets", "SOCKETS_PER_NODE", "*"),
     unused("", "SPerBoard", "SOCKETS_PER_BOARD", "0"),
-    unused("J", "Threads", "THREADS_PER_CORE", "*"),
     unused("", "tres-bind", "TRES_BIND", "N/A"),
     unused("", "tres-freq", "TRES_FREQ", "N/A"),
-    unused("", "tres-per-job", "TRES_PER_JOB", "N/A"),
-    unused("b", "tres-per-node,Gres", "TRES_PER_NODE", "N/A"),
     unused("", "tres-per-socket", "TRES_PER_SOCKET", "N/A"),
-    unused("", "tres-per-task", "TRES_PER_TASK", "N/A"),
     unused("", "Wait4Switch", "WAIT4SWITCH", "0:00"),
     unused("w", "WCKey", "WCKEY", "(null)"),
 ];

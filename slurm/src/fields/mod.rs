@@ -2,11 +2,13 @@
 //!
 //! A query names fields by [`Field::name`]. No field holds a job's script or environment.
 
+mod demand;
 mod group;
 mod job;
 mod job_table;
 mod policy_table;
 mod priority_table;
+mod reservation_table;
 mod share_table;
 mod site_policy;
 mod site_table;
@@ -19,9 +21,10 @@ pub use job::{Context, JobRow, Ranking, Tasks};
 pub use job_table::{JOB_FIELDS, SACCT_UNKNOWN, SQUEUE_UNKNOWN};
 pub use policy_table::{MANAGED_FIELDS, Managed, ManagedRow};
 pub use priority_table::{PRIORITY_FIELDS, Priorities, PriorityRow};
+pub use reservation_table::{LICENSE_FIELDS, Licenses, RESERVATION_FIELDS, ReservationRow, Reservations};
 pub use share_table::{SHARE_FIELDS, ShareRow, Shares};
 pub use site_table::{SINFO_UNKNOWN, SITE_FIELDS};
-pub use value::{Tres, Value};
+pub use value::Value;
 
 /// A kind of row.
 pub trait Table: 'static {

@@ -8,6 +8,7 @@ use super::Value::{self, Absent};
 use super::site_policy::{access, groups, job_size};
 use super::{Field, Getter, Site, Unknown};
 use crate::policy::{USAGE_RESETS, format_weights, word_for};
+use crate::values::{format_indexes, format_licenses, gres_name};
 
 const fn field(name: &'static str, get: Getter<Site>) -> Field<Site> {
     Field::<Site>::new(name, get)
@@ -40,12 +41,24 @@ fn yes_or_no<'a>(is_so: bool) -> Value<'a> {
     Value::text(if is_so { "YES" } else { "NO" })
 }
 
-fn gres(def: &pb::NodeDef, count: fn(&pb::Gres) -> String) -> Value<'_> {
-    let format = |gres: &pb::Gres| match gres.r#type.as_str() {
-        "" => format!("{}:{}", gres.name, count(gres)),
-        kind => format!("{}:{kind}:{}", gres.name, count(gres)),
+fn gres(def: &pb::NodeDef) -> Value<'_> {
+    let format = |gres: &pb::Gres| {
+        let counted = format!("{}:{}", gres_name(&gres.name, &gres.r#type), gres.count);
+        if gres.sockets.is_empty() {
+            counted
+        } else {
+            format!("{counted}(S:{})", format_indexes(gres.sockets.iter().copied()))
+        }
     };
     Value::filled(def.gres.iter().map(format).collect::<Vec<_>>().join(","))
+}
+
+fn job_defaults(def: &pb::PartitionDef) -> Value<'_> {
+    let all =
+        [("DefCpuPerGPU", def.default_cpus_per_gpu.into()), ("DefMemPerGPU", def.default_memory_per_gpu_mb)];
+    let set =
+        all.into_iter().filter(|&(_, amount)| amount != 0).map(|(key, amount)| format!("{key}={amount}"));
+    Value::filled(set.collect::<Vec<_>>().join(","))
 }
 
 /// For `sinfo` and for `scontrol`.
@@ -116,6 +129,9 @@ pub static SITE_FIELDS: &[Field<Site>] = &[
     field("preempt_mode", |g| g.preempt_mode()).listed("M", "PreemptMode", "PREEMPT_MODE"),
     field("grace_time", |g| g.policy(|p| Value::number(p.grace_s))),
     field("billing_weights", |g| g.policy(|p| Value::filled(format_weights(&p.billing)))),
+    field("oversubscribe", |g| g.part(|p| Value::text(if p.def.exclusive { "EXCLUSIVE" } else { "NO" })))
+        .listed("h", "OverSubscribe", "OVERSUBSCRIBE"),
+    field("job_defaults", |g| g.part(|p| job_defaults(&p.def))),
     // Nodes.
     field("node", |g| g.def(|def| Value::text(&def.name)))
         .listed("n", "NodeHost", "HOSTNAMES")
@@ -139,8 +155,8 @@ pub static SITE_FIELDS: &[Field<Site>] = &[
         .listed("C", "CPUsState", "CPUS(A/I/O/T)")
         .grouped(Total)
         .ordered_by(|g| Value::number(g.cpu_counts()[0])),
-    field("total_cpus", |g| Value::number(g.configured().cpus)).grouped(Total),
-    field("tres", |g| Value::Tres(g.configured())).grouped(Total),
+    field("total_cpus", |g| Value::number(g.cpu_counts()[3])).grouped(Total),
+    field("tres", |g| g.configured()).grouped(Total),
     field("partitions", |g| g.partitions()),
     size!(cpus).listed("c", "CPUs", "CPUS"),
     size!(memory_mb).listed("m", "Memory", "MEMORY"),
@@ -160,16 +176,11 @@ pub static SITE_FIELDS: &[Field<Site>] = &[
         "features_act",
         "ACTIVE_FEATURES",
     ),
-    field("gres", |g| g.def(|def| gres(def, |gres| gres.count.to_string()))).listed("G", "Gres", "GRES"),
-    // No job can ask for a generic resource.
-    field("gres_used", |g| g.def(|def| gres(def, |_| "0(IDX:N/A)".to_owned()))).listed(
-        "",
-        "GresUsed",
-        "GRES_USED",
-    ),
+    field("gres", |g| g.def(gres)).listed("G", "Gres", "GRES"),
+    field("gres_used", |g| g.gres_used()).listed("", "GresUsed", "GRES_USED"),
     field("allocated_cpus", |g| Value::number(g.allocated().cpus)),
     field("allocated_memory", |g| Value::number(g.allocated().memory_mb)).listed("", "AllocMem", "ALLOCMEM"),
-    field("allocated_tres", |g| Value::Tres(g.allocated())),
+    field("allocated_tres", |g| Value::tres(g.allocated(), 0)),
     field("state", |g| g.node_state(|s| s.word(false)))
         .listed("T", "StateLong", "STATE")
         .or("n/a")
@@ -203,7 +214,18 @@ pub static SITE_FIELDS: &[Field<Site>] = &[
     field("next_job_id", |g| Value::number(g.state.last_job_id().0.saturating_add(1))),
     field("return_to_service", |g| Value::number(g.settings().return_to_service)),
     field("consumables", |g| {
-        Value::text(if g.settings().memory_is_consumable { "CR_CPU_MEMORY" } else { "CR_CPU" })
+        let unit = if g.settings().whole_cores { "CORE" } else { "CPU" };
+        Value::text(format!("CR_{unit}{}", if g.settings().memory_is_consumable { "_MEMORY" } else { "" }))
+    }),
+    field("scheduler", |g| {
+        Value::text(if g.settings().backfill() == pb::Backfill::Off {
+            "sched/builtin"
+        } else {
+            "sched/backfill"
+        })
+    }),
+    field("licenses", |g| {
+        Value::filled(format_licenses(g.state.site().licenses().map(|(_, license)| license)))
     }),
     field("node_timeout", |g| Value::number(g.settings().node_timeout_s)),
     field("enforcement", |g| g.enforcement()),
@@ -229,7 +251,6 @@ pub static SITE_FIELDS: &[Field<Site>] = &[
     unused("d", "Disk", "TMP_DISK", "0"),
     unused("", "Extra", "EXTRA", "(null)"),
     unused("B", "MaxCPUsPerNode", "MAX_CPUS_PER_NODE", "UNLIMITED"),
-    unused("h", "OverSubscribe", "OVERSUBSCRIBE", "NO"),
 ];
 
 pub static SINFO_UNKNOWN: &[Unknown] =

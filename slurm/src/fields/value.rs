@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use berth_state::Tres;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Value<'a> {
     /// Each listing has its own word for this, such as `(null)` or `Unknown`.
@@ -27,16 +29,11 @@ pub enum Value<'a> {
         code: u32,
         signal: u32,
     },
-    Tres(Tres),
-}
-
-/// Slurm's trackable resources. Those that are zero are not printed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tres {
-    pub cpus: u64,
-    pub memory_mb: u64,
-    pub nodes: u64,
-    pub billing: u64,
+    /// Amounts that are zero are not printed.
+    Tres {
+        tres: Box<Tres>,
+        billing: u64,
+    },
 }
 
 impl<'a> Value<'a> {
@@ -47,6 +44,10 @@ impl<'a> Value<'a> {
     /// Absent if the text is empty.
     pub(super) fn filled(text: impl Into<Cow<'a, str>>) -> Self {
         Some(text.into()).filter(|text| !text.is_empty()).map_or(Self::Absent, Self::Text)
+    }
+
+    pub(super) fn tres(tres: Tres, billing: u64) -> Self {
+        Self::Tres { tres: Box::new(tres), billing }
     }
 
     pub(super) fn path(bytes: &'a [u8]) -> Self {
@@ -89,7 +90,7 @@ impl<'a> Value<'a> {
             Self::Elapsed(number) | Self::Megabytes(number) => Ok(number),
             Self::Task { array, index } => Ok(array.saturating_mul(1 << 30).saturating_add(index.into())),
             Self::Exit { code, signal } => Ok(u64::from(code) << 32 | u64::from(signal)),
-            Self::Tres(tres) => Ok(tres.cpus),
+            Self::Tres { tres, .. } => Ok(tres.cpus),
         }
     }
 }

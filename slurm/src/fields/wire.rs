@@ -3,8 +3,9 @@
 use std::mem::take;
 
 use berth_proto::Rows;
+use berth_state::Tres;
 
-use super::{Tres, Value};
+use super::Value;
 
 /// A chunk is worth sending at this size: small enough that the command prints while the replica encodes.
 const CHUNK_BYTES: usize = 48 << 10;
@@ -46,7 +47,13 @@ impl Encoder {
             Value::Megabytes(mb) => self.put(MEGABYTES, [mb]),
             Value::Task { array, index } => self.put(TASK, [array, index.into()]),
             Value::Exit { code, signal } => self.put(EXIT, [code.into(), signal.into()]),
-            Value::Tres(tres) => self.put(TRES, [tres.cpus, tres.memory_mb, tres.nodes, tres.billing]),
+            Value::Tres { ref tres, billing } => {
+                self.put(TRES, [tres.cpus, tres.memory_mb, tres.nodes, billing, tres.named.len() as u64]);
+                for (name, count) in &tres.named {
+                    self.put_text(TEXT, name);
+                    self.put(NUMBER, [*count]);
+                }
+            }
         }
     }
 
@@ -128,14 +135,21 @@ impl<'a> Decoder<'a> {
             MEGABYTES => Value::Megabytes(self.number()?),
             TASK => Value::Task { array: self.number()?, index: self.number()? },
             EXIT => Value::Exit { code: self.number()?, signal: self.number()? },
-            TRES => Value::Tres(Tres {
-                cpus: self.number()?,
-                memory_mb: self.number()?,
-                nodes: self.number()?,
-                billing: self.number()?,
-            }),
+            TRES => self.tres()?,
             _ => return None,
         })
+    }
+
+    fn tres(&mut self) -> Option<Value<'a>> {
+        let (cpus, memory_mb, nodes, billing) =
+            (self.number()?, self.number()?, self.number()?, self.number()?);
+        let named = (0..self.number::<usize>()?).map(|_| {
+            self.cells.split_off_first().filter(|&&tag| tag == TEXT)?;
+            let name = self.text()?.to_owned();
+            self.cells.split_off_first().filter(|&&tag| tag == NUMBER)?;
+            Some((name, self.number()?))
+        });
+        Some(Value::tres(Tres { cpus, memory_mb, nodes, named: named.collect::<Option<_>>()? }, billing))
     }
 
     fn text(&mut self) -> Option<&'a str> {

@@ -3,9 +3,10 @@
 use std::fmt::Write;
 
 use berth_proto::UNLIMITED;
+use berth_state::Tres;
 
 use super::Clock;
-use crate::fields::{Tres, Value};
+use crate::fields::Value;
 use crate::text::printable;
 use crate::values::write_duration;
 
@@ -94,25 +95,22 @@ impl Style {
             Value::Megabytes(mb) => self.units.write(out, mb),
             Value::Task { array, index } => push_pair(out, array, '_', index),
             Value::Exit { code, signal } => push_pair(out, code.into(), ':', signal),
-            Value::Tres(tres) => self.write_tres(out, tres),
+            Value::Tres { ref tres, billing } => self.write_tres(out, tres, billing),
         }
     }
 
-    fn write_tres(&self, out: &mut String, tres: Tres) {
-        let mut parts = [
-            ("cpu=", tres.cpus),
-            ("mem=", tres.memory_mb),
-            ("node=", tres.nodes),
-            ("billing=", tres.billing),
-        ];
+    fn write_tres(&self, out: &mut String, tres: &Tres, billing: u64) {
+        let mut parts =
+            vec![("cpu", tres.cpus), ("mem", tres.memory_mb), ("node", tres.nodes), ("billing", billing)];
+        parts.extend(tres.named.iter().map(|(name, count)| (name.as_str(), *count)));
         let mut units = Units::default();
         if self.command == Command::Sacct {
-            parts.rotate_right(1);
+            parts.sort_unstable();
             units = self.units;
         }
         for (i, (name, amount)) in parts.into_iter().filter(|&(_, amount)| amount > 0).enumerate() {
-            out.extend([if i > 0 { "," } else { "" }, name]);
-            if name == "mem=" { units.write(out, amount) } else { push_number(out, amount) }
+            out.extend([if i > 0 { "," } else { "" }, &printable(name), "="]);
+            if name == "mem" { units.write(out, amount) } else { push_number(out, amount) }
         }
     }
 }

@@ -17,7 +17,6 @@ use std::path::PathBuf;
 
 use berth_proto as pb;
 pub use export::Export;
-pub use set::{parse_node_range, parse_time_min};
 
 use crate::getopt::{self, Takes};
 use crate::refusal;

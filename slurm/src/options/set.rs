@@ -1,19 +1,16 @@
 //! The setters that are too long for their rows of the table.
 
-use berth_proto::{Memory, UNLIMITED, memory};
+use berth_proto::{Memory, memory};
 
 use super::{Given, Options, Problem};
 use crate::config::MAX_NODES;
 use crate::values::{
-    ValueError, number, parse_array, parse_memory, parse_nice, parse_number, parse_time_limit,
+    ValueError, parse_array, parse_count, parse_memory, parse_nice, parse_node_range, parse_time_min,
 };
 use crate::{hostlist, input};
 
-/// Slurm's limit on a count of tasks, CPUs or nodes.
-const MAX_COUNT: u32 = i32::MAX as u32;
-
 pub(super) fn count(given: &Given) -> Result<u32, ValueError> {
-    parse_number(&given.text(), 1..=MAX_COUNT)
+    parse_count(&given.text())
 }
 
 pub(super) fn file(given: &Given) -> Vec<u8> {
@@ -28,19 +25,6 @@ pub(super) fn array(options: &mut Options, given: &Given) -> Result<(), Problem>
 pub(super) fn nodes(options: &mut Options, given: &Given) -> Result<(), Problem> {
     (options.resources.min_nodes, options.resources.max_nodes) = parse_node_range(&given.text())?;
     Ok(())
-}
-
-/// `4`, or `2-4`.
-pub fn parse_node_range(text: &str) -> Result<(u32, u32), ValueError> {
-    let count = |text: &str| {
-        let units = [(['k', 'K'], 1 << 10), (['m', 'M'], 1 << 20)];
-        let scaled = units.into_iter().find_map(|(letters, unit)| Some((text.strip_suffix(letters)?, unit)));
-        let (digits, unit) = scaled.unwrap_or((text, 1));
-        number::<u32>(digits)?.checked_mul(unit).filter(|count| (1..=MAX_COUNT).contains(count))
-    };
-    let (min, max) = text.split_once('-').unwrap_or((text, text));
-    let range = count(min).zip(count(max)).filter(|(min, max)| min <= max);
-    range.ok_or_else(|| ValueError::new(text, "a valid node count", "use 1 or more, or a range such as 2-4"))
 }
 
 pub(super) fn memory(
@@ -113,11 +97,6 @@ fn distinct(
 pub(super) fn time_min(options: &mut Options, given: &Given) -> Result<(), Problem> {
     options.spec.time_min_s = parse_time_min(&given.text())?;
     Ok(())
-}
-
-/// Zero, as for a time limit, means no bound.
-pub fn parse_time_min(text: &str) -> Result<u32, ValueError> {
-    parse_time_limit(text).map(|seconds| if seconds == UNLIMITED { 0 } else { seconds })
 }
 
 pub(super) fn reservation(options: &mut Options, given: &Given) -> Result<(), Problem> {

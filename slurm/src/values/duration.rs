@@ -75,3 +75,8 @@ pub fn write_duration(out: &mut String, seconds: u64, padded: bool) {
     push(seconds / 60 % 60, has_hours, ":");
     push(seconds % 60, true, "");
 }
+
+/// Zero, as for a time limit, means no bound.
+pub fn parse_time_min(text: &str) -> Result<u32, ValueError> {
+    parse_time_limit(text).map(|seconds| if seconds == UNLIMITED { 0 } else { seconds })
+}

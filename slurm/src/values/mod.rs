@@ -13,14 +13,14 @@ use std::str::FromStr;
 pub use date::{Direction, format_date, parse_begin, parse_date};
 pub use dependency::{format_dependencies, format_dependency_option, parse_dependencies};
 pub use duration::{
-    format_duration, format_duration_padded, parse_duration, parse_time_limit, write_duration,
+    format_duration, format_duration_padded, parse_duration, parse_time_limit, parse_time_min, write_duration,
 };
 pub use job::{
     format_job_ref, parse_job_ref, parse_job_refs, parse_job_states, parse_step_ref, state_code, state_name,
 };
 pub use resources::{
-    format_indexes, format_licenses, gres_name, parse_gpus, parse_gres, parse_gres_requests, parse_licenses,
-    parse_name,
+    format_indexes, format_licenses, gres_name, parse_count, parse_gpus, parse_gres, parse_gres_requests,
+    parse_licenses, parse_name, parse_node_range,
 };
 pub use size::{format_memory, parse_memory};
 pub use tasks::{MAX_TASK_ID, format_tasks, parse_array, parse_tasks};

@@ -1,9 +1,29 @@
-//! Generic resources and licences, as nodes have them and jobs ask for them.
+//! Counts of nodes and tasks, generic resources and licences, as nodes have them and jobs ask for them.
 
 use berth_proto::{Gres, GresRequest, License, Per};
 use berth_state::GPU;
 
-use super::{ValueError, format_tasks, number, parse_tasks, split_list};
+use super::{ValueError, format_tasks, number, parse_number, parse_tasks, split_list};
+
+/// Slurm's limit on a count of tasks, CPUs or nodes.
+const MAX_COUNT: u32 = i32::MAX as u32;
+
+pub fn parse_count(text: &str) -> Result<u32, ValueError> {
+    parse_number(text, 1..=MAX_COUNT)
+}
+
+/// `4`, or `2-4`.
+pub fn parse_node_range(text: &str) -> Result<(u32, u32), ValueError> {
+    let count = |text: &str| {
+        let units = [(['k', 'K'], 1 << 10), (['m', 'M'], 1 << 20)];
+        let scaled = units.into_iter().find_map(|(letters, unit)| Some((text.strip_suffix(letters)?, unit)));
+        let (digits, unit) = scaled.unwrap_or((text, 1));
+        number::<u32>(digits)?.checked_mul(unit).filter(|count| (1..=MAX_COUNT).contains(count))
+    };
+    let (min, max) = text.split_once('-').unwrap_or((text, text));
+    let range = count(min).zip(count(max)).filter(|(min, max)| min <= max);
+    range.ok_or_else(|| ValueError::new(text, "a valid node count", "use 1 or more, or a range such as 2-4"))
+}
 
 /// The name of a cluster, partition, feature or resource: safe in every list and listing.
 pub fn parse_name(text: &str) -> Result<String, ValueError> {
@@ -114,9 +134,9 @@ pub fn parse_licenses(text: &str) -> Result<Vec<License>, ValueError> {
     split_list(text).map(one).collect()
 }
 
-pub fn format_licenses(licenses: &[License]) -> String {
+pub fn format_licenses<'a>(licenses: impl IntoIterator<Item = &'a License>) -> String {
     let one = |License { name, count }: &License| {
         if *count == 1 { name.clone() } else { format!("{name}:{count}") }
     };
-    licenses.iter().map(one).collect::<Vec<_>>().join(",")
+    licenses.into_iter().map(one).collect::<Vec<_>>().join(",")
 }

@@ -41,6 +41,30 @@ fn the_manuals_example_means_what_it_says() {
 }
 
 #[test]
+fn scheduling_and_resources_can_be_set() {
+    let cluster =
+        "backfill = 'off'\nprefer_short = false\nfirm_reservations = 3\nlicenses = ['a:2', 'b@db']\n";
+    let more =
+        "sockets = 4\ngres = ['gpu:x:2(S:0,2-3)', 'nic']\n[[partitions]]\nname = 'p'\nexclusive = true";
+    let site = toml(&format!("{cluster}{NODES}{more}")).unwrap();
+    let settings = site.settings.unwrap();
+    assert_eq!(
+        (settings.backfill(), settings.prefer_short, settings.firm_reservations),
+        (berth_proto::Backfill::Off, false, 3)
+    );
+    assert_eq!(berth_slurm::values::format_licenses(&site.licenses), "a:2,b@db");
+    assert_eq!(
+        site.nodes[0].gres.iter().map(|gres| &gres.sockets[..]).collect::<Vec<_>>(),
+        [&[0, 2, 3][..], &[]]
+    );
+    assert!(site.partitions[0].exclusive);
+    assert_says(
+        toml(&format!("backfill = 'easy'\n{NODES}")).unwrap_err(),
+        &["site.toml:1: ", "shortest_first"],
+    );
+}
+
+#[test]
 fn a_lone_partition_is_the_default_and_has_every_node() {
     let site = toml(&format!("{NODES}[[partitions]]\nname = 'p'\nstate = 'drain'\ndefault_time = '1h 30m'"))
         .unwrap();

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use berth_proto::Rows;
 use berth_slurm::fields::wire::{Decoder, Encoder};
-use berth_slurm::fields::{JOB_FIELDS, SITE_FIELDS, Tres, Value};
+use berth_slurm::fields::{JOB_FIELDS, SITE_FIELDS, Value};
 use berth_slurm::format::{Clock, Command, FormatError, Layout, SINFO, SQUEUE, Style, Units, sacct_layout};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -34,12 +34,10 @@ fn value() -> impl Strategy<Value = Value<'static>> {
         any::<u64>().prop_map(Value::Megabytes),
         any::<(u64, u32)>().prop_map(|(array, index)| Value::Task { array, index }),
         any::<(u32, u32)>().prop_map(|(code, signal)| Value::Exit { code, signal }),
-        any::<[u64; 4]>().prop_map(|[cpus, memory_mb, nodes, billing]| Value::Tres(Tres {
-            cpus,
-            memory_mb,
-            nodes,
-            billing
-        })),
+        any::<([u64; 4], Option<(String, u64)>)>().prop_map(|([cpus, memory_mb, nodes, billing], named)| {
+            let tres = berth_state::Tres { cpus, memory_mb, nodes, named: named.into_iter().collect() };
+            Value::Tres { tres: Box::new(tres), billing }
+        }),
     ]
 }
 

@@ -32,6 +32,7 @@ fn spec(directives: &str, environment: &str, flags: &str) -> Result<JobSpec, Box
     }
     let mut options = Options::default();
     given.iter().try_for_each(|(given, source)| options.apply(given, source))?;
+    options.settle()?;
     Ok(options.request("job.sh", Process::default()).spec.unwrap())
 }
 
@@ -59,6 +60,46 @@ fn memory_is_asked_for_in_one_way_by_each_source() {
         spec("--mem=1G\n#SBATCH --mem-per-cpu=2G", "", "").unwrap_err(),
         &["line 3", "mutually exclusive"],
     );
+}
+
+#[test]
+fn gpus_are_asked_for_in_any_of_slurms_ways() {
+    let asked = |directives: &str, flags: &str| {
+        let asked = spec(directives, "", flags).unwrap().resources.unwrap();
+        let gres = asked.gres.iter().map(|g| format!(" {}:{}:{}/{:?}", g.name, g.r#type, g.count, g.per()));
+        format!("{} tasks{}", asked.tasks, gres.collect::<String>())
+    };
+    assert_eq!(asked("", "--gres=gpu,gres/lustre:1k"), "0 tasks gpu::1/Node lustre::1024/Node");
+    assert_eq!(asked("--gres=gpu:2", "--gres=none"), "0 tasks");
+    assert_eq!(asked("--gres=gpu:2,nic", "--gpus-per-node=a100:4"), "0 tasks nic::1/Node gpu:a100:4/Node");
+    assert_eq!(asked("--gpus-per-node=4", "--gres=nic"), "0 tasks gpu::4/Node nic::1/Node");
+    assert_eq!(asked("-G 2", "-G 0"), "0 tasks");
+    assert_eq!(asked("", "-G 3 --ntasks-per-gpu=2"), "6 tasks gpu::3/Job");
+    assert_eq!(asked("", "-n 4 --ntasks-per-gpu=2"), "4 tasks gpu::2/Job");
+    assert_eq!(asked("", "-N 2 --gres=gpu:2 --ntasks-per-gpu=2"), "8 tasks gpu::2/Node");
+    for (flags, cause) in [
+        ("--gres=gpu:-1", "'gpu:-1' is not a generic resource"),
+        ("--gres=gpu:1.5", "'gpu:1.5' is not a generic resource"),
+        ("--gres=gpu:9G", "under 4G"),
+        ("--gpus=", "a count of GPUs"),
+        ("-n 3 --ntasks-per-gpu=2", "--ntasks must be"),
+        ("--ntasks-per-gpu=2", "needs a count"),
+        ("--mem-per-gpu=1G", "need a request for GPUs"),
+        ("-G 1 -c 2 --cpus-per-gpu=2", "mutually exclusive"),
+        ("-L matlab:x", "Invalid license specification"),
+    ] {
+        assert_says(spec("", "", flags).unwrap_err(), &[cause]);
+    }
+}
+
+#[test]
+fn a_hint_gives_way_to_a_count_of_threads_unless_its_source_is_stronger() {
+    let threads =
+        |directives, flags| spec(directives, "", flags).unwrap().resources.unwrap().threads_per_core;
+    assert_eq!(threads("", "--threads-per-core=2 --hint=nomultithread"), 2);
+    assert_eq!(threads("", "--hint=nomultithread --threads-per-core=2"), 2);
+    assert_eq!(threads("--threads-per-core=2", "--hint=nomultithread"), 1);
+    assert_eq!(threads("--hint=compute_bound", "--hint=multithread"), 0);
 }
 
 #[test]

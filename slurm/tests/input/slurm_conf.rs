@@ -1,4 +1,4 @@
-use berth_proto::{Site, UNLIMITED, memory::Kind};
+use berth_proto::{Backfill, Site, UNLIMITED, memory::Kind};
 use berth_slurm::config::ConfigError;
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -39,6 +39,49 @@ fn policy_has_slurms_defaults_and_capacity_berths() {
 }
 
 #[test]
+fn the_select_and_scheduler_plugins_keep_their_meaning() {
+    let chosen = |lines: &str| {
+        let site =
+            conf(&format!("{lines}\nNodeName=n CPUs=4 ThreadsPerCore=2\nPartitionName=p Nodes=n")).unwrap();
+        let settings = site.settings.unwrap();
+        assert!(!settings.prefer_short);
+        (
+            site.partitions[0].exclusive,
+            settings.whole_cores,
+            settings.memory_is_consumable,
+            settings.backfill(),
+        )
+    };
+    assert_eq!(chosen(""), (false, true, true, Backfill::InOrder));
+    assert_eq!(chosen("SelectTypeParameters=CR_Core"), (false, true, false, Backfill::InOrder));
+    assert_eq!(
+        chosen("SelectTypeParameters=CR_CPU SchedulerType=sched/builtin"),
+        (false, false, false, Backfill::Off)
+    );
+    assert_eq!(chosen("SelectType=select/linear"), (true, true, false, Backfill::InOrder));
+    assert_eq!(
+        chosen("SelectType=select/linear SelectTypeParameters=CR_Memory"),
+        (true, true, true, Backfill::InOrder)
+    );
+    assert_eq!(
+        chosen("PartitionName=DEFAULT OverSubscribe=EXCLUSIVE"),
+        (true, true, true, Backfill::InOrder)
+    );
+}
+
+#[test]
+fn gres_conf_says_which_sockets_gpus_are_near() {
+    let site = "NodeName=g Sockets=4 CoresPerSocket=8 Gres=gpu:a:2,gpu:b:1\nPartitionName=p Nodes=g";
+    let gres =
+        "Name=gpu Type=a File=/dev/nvidia[0-1] Cores=0-9\nName=gpu Type=b File=/dev/nvidia2 Cores=24-31";
+    let site = load(&[("slurm.conf", site), ("gres.conf", gres)]).unwrap();
+    assert_eq!(
+        site.nodes[0].gres.iter().map(|gres| &gres.sockets[..]).collect::<Vec<_>>(),
+        [&[0, 1][..], &[3]]
+    );
+}
+
+#[test]
 fn defaults_includes_sets_and_continued_lines_change_nothing() {
     let main = "\u{feff}clustername = Demo # a comment\r\nSELECTTYPEPARAMETERS=cr_cpu_memory\r\n\
         SlurmctldHost=head\r\nAccountingStorageEnforce=0\r\nSlurmdTimeout=20\r\n\
@@ -67,6 +110,12 @@ fn nothing_that_restricts_is_dropped() {
         ("NodeName=x State=DRAIN", "State"),
         ("MaxArraySiz=5", "did you mean MaxArraySize?"),
         ("SlurmctldPrt=5", "did you mean SlurmctldPort?"),
+        ("PartitionName=p Nodes=g1 OverSubscribe=FORCE:2", "OverSubscribe"),
+        ("Licenses=a:1,a:2", "each once"),
+        ("NodeName=x Gres=gpu:65", "at most 64 GPUs"),
+        ("NodeName=x Gres=a,b,c,d,e,f,g,h", "at most 7 kinds"),
+        ("NodeName=x Gres=disk:4G", "at most 4294967295 of disk"),
+        ("NodeName=x Sockets=2 Gres=gpu:1(S:2)", "a socket 2"),
         ("NodeName=x CPUs=0", "CPUs: '0'"),
         ("NodeName=x RealMemory=0", "RealMemory"),
         ("NodeName=n2", "already defined"),

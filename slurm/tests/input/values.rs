@@ -192,3 +192,21 @@ proptest! {
         errors.into_iter().flatten().for_each(|error| assert_says(error, &[" is not "]));
     }
 }
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn licences_survive_printing(all in vec(("[a-z]{1,4}(@db)?", 0..5u32), 0..4)) {
+        let all: Vec<_> = all.into_iter().map(|(name, count)| berth_proto::License { name, count }).collect();
+        prop_assert_eq!(parse_licenses(&format_licenses(&all)).unwrap(), all);
+    }
+
+    #[test]
+    fn any_list_of_resources_is_read_or_refused(text in "(gpu|gres|:|,|\\(S:|\\)|-|[0-9]{1,12}|[kP\u{e9}]){0,8}") {
+        for gres in parse_gres(&text).unwrap_or_default() {
+            prop_assert!(!gres.name.is_empty() && gres.sockets.len() <= 64);
+        }
+        prop_assert!(parse_gres_requests(&text).unwrap_or_default().iter().all(|gres| gres.count > 0));
+    }
+}

@@ -151,6 +151,10 @@ impl State {
                 defs().flat_map(|node| &node.features).map(String::as_str).collect();
             more += &format!(", and among them the features [{}]", Vec::from_iter(features).join(","));
         }
+        if asked.is_some_and(|asked| asked.threads_per_core > 1) {
+            let most = defs().map(|node| node.threads_per_core).max().unwrap_or(0);
+            more += &format!(", and at most {most} threads a core");
+        }
         let sizes = || partition.nodes.iter().map(|&node| site.capacity(node));
         let detail = format!(
             "the job could never run in partition {name}, whose {} nodes have at most {} CPUs and {} MB each{more}",

@@ -128,8 +128,12 @@ impl Step<'_> {
             .filter(|_| by.is_eligible())
             .ok_or_else(|| stale("that job cannot be preempted for this one"))?;
         let stop_ms = self.now().plus_s(terms.grace_s).0;
-        let eviction =
-            pb::Eviction { for_job: by.origin().0, stop_ms, requeue: terms.requeue && victim.spec.requeue() };
+        let eviction = pb::Eviction {
+            for_job: by.origin().0,
+            stop_ms,
+            notice_ms: self.now().0,
+            requeue: terms.requeue && victim.spec.requeue(),
+        };
         let mut victim = Job { eviction: Some(Box::new(eviction)), ..Job::clone(&victim) };
         if terms.grace_s == 0 {
             self.evict_when_due(victim);

@@ -6,7 +6,7 @@ use berth_proto::{self as pb, Cause, Refusal};
 
 use super::Step;
 use crate::access::Actor;
-use crate::{Amount, NodeId, Phase, Reason, State, Time};
+use crate::{Amount, Job, NodeId, Phase, Reason, State, Time};
 
 const MAX_RESERVATIONS: usize = 10_000;
 const MAX_NAME_BYTES: usize = 256;
@@ -70,7 +70,7 @@ impl State {
         }
     }
 
-    pub(crate) fn reservation_obstacle(&self, job: &crate::Job) -> Option<Reason> {
+    pub(crate) fn reservation_obstacle(&self, job: &Job) -> Option<Reason> {
         match self.reservation(&job.spec.reservation) {
             _ if job.spec.reservation.is_empty() => None,
             None => Some(Reason::ReservationDeleted),
@@ -143,6 +143,12 @@ impl Step<'_> {
         if Time(wanted.end_ms) <= state.time.max(Time(wanted.start_ms)) {
             return Err(invalid("a reservation must end after it starts, and in the future"));
         }
+        if !wanted.partition.is_empty() && state.site.partition_named(&wanted.partition).is_none() {
+            return Err(Refusal::new(
+                Cause::InvalidPartition,
+                format!("there is no partition {}", wanted.partition),
+            ));
+        }
         state.nodes_to_reserve_from(&wanted)?;
         let exists = |share: &pb::Share| {
             share.cpus > 0 && state.site.capacity(NodeId(share.node)).covers(Amount::of_share(share))
@@ -160,9 +166,23 @@ impl Step<'_> {
                 "jobs run in the reservation on nodes that it would lose",
             ));
         }
-        state.remove_reservation(name);
+        let name = name.clone();
+        state.remove_reservation(&name);
         state.add_reservation(wanted);
+        self.hold_outsiders(&name);
         Ok(())
+    }
+
+    /// Holds the jobs that were admitted to a reservation of this name on other terms.
+    fn hold_outsiders(&mut self, name: &str) {
+        let inside = self.state.in_phase(Phase::Pending).filter(|job| job.spec.reservation == name);
+        let outsiders: Vec<Job> = inside
+            .filter(|job| self.state.admit_reservation(&job.owner, &job.spec).is_err())
+            .map(|job| Job { hold: pb::Hold::Admin, ..Job::clone(job) })
+            .collect();
+        for job in outsiders {
+            self.put(job);
+        }
     }
 
     pub(super) fn delete_reservation(&mut self, actor: &Actor, name: &str) -> Result<(), Refusal> {

@@ -6,10 +6,7 @@ use berth_proto::{self as pb, Cause, NodeAction, change::Kind};
 use berth_slurm::hostlist;
 use berth_slurm::refusal::{self, with_detail};
 use berth_slurm::text::suggest;
-use berth_slurm::values::{
-    ValueError, parse_begin, parse_bool, parse_job_refs, parse_nice, parse_number, parse_time_limit,
-    split_list,
-};
+use berth_slurm::values::parse_job_refs;
 
 use super::{COMMAND, unabbreviate};
 use crate::slurm::{Error, send_change};
@@ -35,13 +32,17 @@ pub fn update(args: &[String]) -> Result<ExitCode, Error> {
         settings.iter().any(|(key, _)| entities.iter().any(|e| e.eq_ignore_ascii_case(key)))
     };
     if names(["JobId", "Job"]) {
-        send(Kind::UpdateJobs(job_update(&settings)?))
+        send(Kind::UpdateJobs(super::job::update(&settings)?))
+    } else if settings.iter().any(|(key, _)| super::reservation::is_entity(key)) {
+        super::reservation::update(&settings)
     } else if names(["NodeName", "Node"]) {
         send(Kind::UpdateNodes(node_update(&settings)?))
     } else if names(["PartitionName", "Partition"]) {
         send(Kind::UpdatePartition(Box::new(super::partition::update(&settings)?)))
     } else {
-        Err(Error::bare("No valid entity in update command (give JobId=, NodeName= or PartitionName=)"))
+        Err(Error::bare(
+            "No valid entity in update command (give JobId=, NodeName=, PartitionName= or ReservationName=)",
+        ))
     }
 }
 
@@ -74,7 +75,7 @@ fn jobs(keyword: &str, args: &[String]) -> Result<Vec<pb::JobRef>, Error> {
     Ok(lists.collect::<Result<Vec<_>, _>>()?.concat())
 }
 
-fn job_list(list: &str) -> Result<Vec<pb::JobRef>, Error> {
+pub(super) fn job_list(list: &str) -> Result<Vec<pb::JobRef>, Error> {
     parse_job_refs(list).map_err(|error| {
         Error::bare(format!("{} for job {list} ({error})", refusal::text(Cause::InvalidJob)))
     })
@@ -83,7 +84,7 @@ fn job_list(list: &str) -> Result<Vec<pb::JobRef>, Error> {
 pub(super) type Setting<'a> = (&'a str, Option<&'a str>);
 
 /// `Key=value` words. The entity may also be two words, as in `update job 17`.
-fn settings(args: &[String]) -> Vec<Setting<'_>> {
+pub(super) fn settings(args: &[String]) -> Vec<Setting<'_>> {
     let (entity, rest) = match args {
         [key, value, rest @ ..] if !key.contains('=') && !value.contains('=') => {
             (Some((key.as_str(), Some(value.as_str()))), rest)
@@ -122,60 +123,6 @@ pub(super) fn known<'a>(
             suggest(key, keys())
         ))),
     }
-}
-
-const JOB_KEYS: [&str; 14] = [
-    "JobId",
-    "Job",
-    "Account",
-    "ArrayTaskThrottle",
-    "Comment",
-    "EligibleTime",
-    "JobName",
-    "Name",
-    "Nice",
-    "Partition",
-    "QOS",
-    "Requeue",
-    "StartTime",
-    "TimeLimit",
-];
-
-fn job_update(settings: &[Setting]) -> Result<pb::UpdateJobs, Error> {
-    let (mut jobs, mut update) = (Vec::new(), pb::UpdateJobs::default());
-    for &setting in settings {
-        match known(setting, &JOB_KEYS)? {
-            ("JobId" | "Job", list) => jobs.extend(job_list(list)?),
-            (key, value) => set_job_field(&mut update, key, value)
-                .map_err(|error| Error::new(format!("Invalid {key} value ({error})")))?,
-        }
-    }
-    if update == pb::UpdateJobs::default() {
-        return Err(Error::bare("No changes specified"));
-    }
-    Ok(pb::UpdateJobs { jobs, ..update })
-}
-
-fn set_job_field(update: &mut pb::UpdateJobs, key: &str, value: &str) -> Result<(), ValueError> {
-    match key {
-        "Account" => update.account = Some(value.into()),
-        "ArrayTaskThrottle" => update.throttle = Some(parse_number(value, 0..=u32::MAX)?),
-        "Comment" => update.comment = Some(value.into()),
-        "EligibleTime" | "StartTime" => update.begin_ms = Some(parse_begin(value)?),
-        "Nice" => update.nice = Some(parse_nice(Some(value).filter(|value| !value.is_empty()))?),
-        "QOS" => update.qos = Some(value.into()),
-        "Requeue" => update.requeue = Some(parse_bool(value)?),
-        "TimeLimit" if value.starts_with(['+', '-']) => {
-            return Err(ValueError::new(value, "supported", "give the new limit, not the difference"));
-        }
-        "TimeLimit" => update.time_limit_s = Some(parse_time_limit(value)?),
-        _ if split_list(value).next().is_none() => {
-            return Err(ValueError::new(value, "a name", "it is empty"));
-        }
-        "Partition" => update.partitions = split_list(value).map(String::from).collect(),
-        _ => update.name = Some(value.into()),
-    }
-    Ok(())
 }
 
 fn node_update(settings: &[Setting]) -> Result<pb::UpdateNodes, Error> {

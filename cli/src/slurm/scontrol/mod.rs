@@ -1,7 +1,9 @@
 //! `scontrol`: its options and keywords, `ping`, and the host list commands.
 
 mod change;
+mod job;
 mod partition;
+mod reservation;
 mod show;
 
 use std::env;
@@ -26,14 +28,21 @@ Usage: scontrol [OPTION...] COMMAND
   requeue JOBS                  stop jobs and run them again
   update JobId=JOBS KEY=VALUE...
                                 Account, ArrayTaskThrottle, Comment, JobName, Nice,
-                                Partition, QOS, Requeue, StartTime, TimeLimit
+                                Partition, QOS, Requeue, StartTime, TimeLimit[+-], TimeMin,
+                                Deadline, Dependency, ReservationName, NumNodes, NumTasks,
+                                TasksPerNode, CPUsPerTask, MinMemoryNode, MinMemoryCPU,
+                                Features, Gres, Licenses, ReqNodeList, ExcNodeList
   update NodeName=NODES State=DRAIN|DOWN|RESUME|UNDRAIN [Reason=TEXT]
   update PartitionName=NAME KEY=VALUE...
                                 State, Default, DefaultTime, MaxTime, MinNodes, MaxNodes,
                                 PriorityTier, PriorityJobFactor, AllowAccounts, DenyAccounts,
                                 AllowQos, DenyQos, AllowGroups, RootOnly, QOS,
                                 TRESBillingWeights, PreemptMode, GraceTime
-  show job|node|partition [NAME]
+  create|update ReservationName=NAME KEY=VALUE...
+                                StartTime, Duration[+-] or EndTime, Users[+-], Accounts[+-],
+                                Nodes, NodeCnt, CoreCnt, PartitionName, Flags[+-]
+  delete ReservationName=NAME
+  show job|node|partition|reservation|licenses [NAME]
   show config
   show hostnames [LIST]         one name a line; by default the nodes of this job
   show hostlist NAMES           fold names into a list; hostlistsorted sorts them first
@@ -110,6 +119,8 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
         Some("release") => change::release(args),
         Some("requeue") => change::requeue(args),
         Some("update") => change::update(args),
+        Some("create") => reservation::create(args),
+        Some("delete") => reservation::delete(args),
         Some("show") => show(args, one_line, clusters.as_deref()),
         Some(keyword @ ("ping" | "help" | "version")) if !args.is_empty() => Err(too_many(keyword)),
         Some("ping") => ping(),

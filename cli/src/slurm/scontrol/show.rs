@@ -1,4 +1,4 @@
-//! `scontrol show job`, `node`, `partition` and `config`.
+//! `scontrol show job`, `node`, `partition`, `reservation`, `licenses` and `config`.
 
 use std::process::ExitCode;
 
@@ -21,21 +21,23 @@ JobId={raw_id}{ ArrayJobId=?array_id}{ ArrayTaskId=?tasks}{ ArrayTaskThrottle=?t
    Priority={priority} Nice={nice} Account={account|(null)} QOS={qos}
    JobState={state} Reason={reason} Dependency={dependency|(null)}
    Requeue={requeue} Restarts={restarts} BatchFlag={is_batch} Reboot=0 ExitCode={exit_code}
-   RunTime={elapsed} TimeLimit={time_limit} TimeMin=N/A
+   RunTime={elapsed} TimeLimit={time_limit} TimeMin={time_min|N/A}
    SubmitTime={submit} EligibleTime={eligible|Unknown}
    AccrueTime={accrue|Unknown}
-   StartTime={expected_start|Unknown} EndTime={expected_end|Unknown} Deadline=N/A
+   StartTime={expected_start|Unknown} EndTime={expected_end|Unknown} Deadline={deadline|N/A}{
+   PreemptTime=?preempt_time}
    SuspendTime=None SecsPreSuspend=0 LastSchedEval=Unknown Scheduler=Main
    Partition={partition} AllocNode:Sid={submit_host|(null)}:N/A
    ReqNodeList={required_nodes|(null)} ExcNodeList={excluded_nodes|(null)}
-   NodeList={node_list}{
+   NodeList={node_list}{ SchedNodeList=?planned_nodes}{
    BatchHost=?batch_host}
-   NumNodes={node_range} NumCPUs={cpus} NumTasks={task_count} CPUs/Task={cpus_per_task} ReqB:S:C:T=0:0:*:*
+   NumNodes={node_range} NumCPUs={cpus} NumTasks={task_count} CPUs/Task={cpus_per_task} ReqB:S:C:T=0:0:*:{threads}
    TRES={tres}
    Socks/Node=* NtasksPerN:B:S:C={tasks_per_node}:0:*:* CoreSpec=*
    MinCPUsNode={min_cpus} MinMemory{memory_per}={memory} MinTmpDiskNode=0
-   Features=(null) DelayBoot=00:00:00
-   OverSubscribe={oversubscribe} Contiguous=0 Licenses=(null) Network=(null)
+   Features={features|(null)} DelayBoot=00:00:00{
+   Reservation=?reservation}
+   OverSubscribe={oversubscribe} Contiguous=0 Licenses={licenses|(null)} Network=(null)
    Command={command|(null)}
    WorkDir={work_dir}{
    SystemComment=?failure? }{
@@ -43,7 +45,13 @@ JobId={raw_id}{ ArrayJobId=?array_id}{ ArrayTaskId=?tasks}{ ArrayTaskThrottle=?t
    StdErr={stderr}
    StdIn={stdin}
    StdOut={stdout}
-   Power=
+   Power={
+   CpusPerTres=?cpus_per_gpu}{
+   MemPerTres=?memory_per_gpu}{
+   TresPerJob=?gres_per_job}{
+   TresPerNode=?gres_per_node}{
+   TresPerTask=?gres_per_task}{
+   NtasksPerTRES=?tasks_per_gpu}
    ";
 
 const NODE: &str = "\
@@ -70,13 +78,20 @@ PartitionName={partition}
    DefaultTime={default_time|NONE} DisableRootJobs=NO ExclusiveUser=NO GraceTime={grace_time} Hidden=NO
    MaxNodes={max_nodes|UNLIMITED} MaxTime={max_time} MinNodes={min_nodes} LLN=NO MaxCPUsPerNode=UNLIMITED
    Nodes={node_list|(null)}
-   PriorityJobFactor={job_factor} PriorityTier={tier} RootOnly={root_only} ReqResv=NO OverSubscribe=NO
+   PriorityJobFactor={job_factor} PriorityTier={tier} RootOnly={root_only} ReqResv=NO OverSubscribe={oversubscribe}
    OverTimeLimit=NONE PreemptMode={preempt_mode}
    State={partition_state} TotalCPUs={total_cpus} TotalNodes={node_count} SelectTypeParameters=NONE
-   JobDefaults=(null)
+   JobDefaults={job_defaults|(null)}
    {DefMemPerCPU=?partition_memory_per_cpu}{DefMemPerNode=?partition_memory_per_node} MaxMemPerNode=UNLIMITED
    TRES={tres}{
    TRESBillingWeights=?billing_weights}";
+
+const RESERVATION: &str = "\
+ReservationName={name} StartTime={start} EndTime={end|Unknown} Duration={duration}
+   Nodes={node_list} NodeCnt={node_count} CoreCnt={core_count} Features=(null) PartitionName={partition|(null)} Flags={flags}
+   TRES=cpu={cpus}
+   Users={users|(null)} Groups=(null) Accounts={accounts|(null)} Licenses=(null) State={state} BurstBuffer=(null) Watts=n/a
+   MaxStartDelay=(null)";
 
 const CONFIG: &str = "\
 AccountingStorageEnforce = {enforcement|none}
@@ -85,6 +100,7 @@ ClusterName             = {cluster}
 EnforcePartLimits       = {enforce_partition_limits}
 JobRequeue              = {requeue_by_default}
 KillWait                = {kill_wait} sec
+Licenses                = {licenses|(null)}
 MaxArraySize            = {max_array_size}
 MaxJobCount             = {max_jobs}
 MinJobAge               = {min_job_age} sec
@@ -107,6 +123,7 @@ PriorityWeightQOS       = {weight_qos|0}
 PriorityWeightTRES      = {weight_tres|(null)}
 PrivateData             = none
 ReturnToService         = {return_to_service}
+SchedulerType           = {scheduler}
 SelectType              = select/cons_tres
 SelectTypeParameters    = {consumables}
 SlurmdTimeout           = {node_timeout} sec
@@ -139,6 +156,10 @@ pub fn run(args: &[String], one_line: bool, clusters: Option<&str>) -> Result<Ex
         let table = Table::Partitions(Names { names: name.into_iter().map(str::to_owned).collect() });
         show(listing("slurm_load_partitions error: ")?, table, PARTITION, one_line)?;
         Ok(ExitCode::SUCCESS)
+    } else if is(&["reservations", "reservationname"], 1) {
+        show_reservations(listing("slurm_load_reservations error: ")?, name, one_line)
+    } else if is(&["licenses"], 1) {
+        show_licenses(listing("slurm_load_licenses error: ")?, name, one_line)
     } else if is(&["config"], 1) {
         name.map_or_else(|| show_config(listing("slurm_load_ctl_conf error: ")?), |_| Err(too_many("show")))
     } else {
@@ -160,10 +181,34 @@ fn show_jobs(mut listing: Listing, name: Option<&str>, one_line: bool) -> Result
     }
 }
 
+fn show_reservations(listing: Listing, name: Option<&str>, one_line: bool) -> Result<ExitCode, Error> {
+    let table = Table::Reservations(Names { names: name.into_iter().map(str::to_owned).collect() });
+    match (show(listing, table, RESERVATION, one_line)?, name) {
+        (0, Some(name)) => Err(Error::bare(format!("Reservation {name} not found")).on_stdout()),
+        (0, None) => print("No reservations in the system"),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+fn show_licenses(listing: Listing, name: Option<&str>, one_line: bool) -> Result<ExitCode, Error> {
+    let table = Table::Licenses(Names { names: name.into_iter().map(str::to_owned).collect() });
+    let gap = if one_line { " " } else { "\n    " };
+    let template =
+        ["LicenseName={name}", "Total={total} Used={used} Free={free} Reserved=0 Remote=no\n"].join(gap);
+    match (print_records(listing, table, &template)?, name) {
+        (0, None) => print("No licenses configured in Slurm."),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
 /// Returns how many records it printed.
-fn show(mut listing: Listing, table: Table, template: &str, one_line: bool) -> Result<usize, Error> {
+fn show(listing: Listing, table: Table, template: &str, one_line: bool) -> Result<usize, Error> {
     let template = if one_line { template.replace(NEW_LINE, " ") + "\n" } else { format!("{template}\n\n") };
-    let record = Record::new(&template);
+    print_records(listing, table, &template)
+}
+
+fn print_records(mut listing: Listing, table: Table, template: &str) -> Result<usize, Error> {
+    let record = Record::new(template);
     listing.query.columns = record.fields();
     listing.query.table = Some(table);
     let mut count = 0;

@@ -1,0 +1,142 @@
+//! What a job asks for and what it holds, as listings show them.
+
+use berth_proto::{self as pb, Per, memory};
+use berth_state::{GPU, NodeId, Partition, Shape, Tres};
+
+use super::{JobRow, Value};
+use crate::values::gres_name;
+
+impl<'a> JobRow<'a> {
+    fn partition(&self) -> Option<&'a Partition> {
+        self.context.state.site().partition_named(self.partitions.first()?)
+    }
+
+    /// `None` if the site no longer has the job's partition, nodes or licences.
+    fn shape(&self) -> Option<Shape> {
+        Shape::new(self.context.state.site(), self.partition()?, self.job.resources()).ok()
+    }
+
+    pub(super) fn asked_nodes(&self) -> u64 {
+        self.shape().map_or(1, |shape| shape.min_nodes).into()
+    }
+
+    pub(super) fn asked_cpus(&self) -> u64 {
+        self.shape().map_or(1, |shape| shape.least_tres(self.context.state.site()).cpus)
+    }
+
+    pub(super) fn cpus_per_task(&self) -> u64 {
+        self.job.resources().cpus_per_task.max(1).into()
+    }
+
+    pub(super) fn memory(&self) -> Option<memory::Kind> {
+        self.job.resources().memory?.kind
+    }
+
+    pub(super) fn asked(&self) -> Tres {
+        let site = self.context.state.site();
+        let mut tres = self.shape().map(|shape| shape.least_tres(site)).unwrap_or_default();
+        // The amount then depends on the node.
+        if tres.memory_mb == 0 {
+            let first = self.partition().and_then(|partition| partition.nodes.first());
+            tres.memory_mb = match self.memory() {
+                Some(_) if self.job.shares.is_empty() => {
+                    first.map_or(0, |&id| site.capacity(id).memory_mb.saturating_mul(tres.nodes))
+                }
+                _ => self.job.shares.iter().fold(0, |sum, share| share.memory_mb.saturating_add(sum)),
+            };
+        }
+        tres
+    }
+
+    pub(super) fn allocated(&self) -> Option<Tres> {
+        let (site, shares) = (self.context.state.site(), &self.job.shares);
+        (!shares.is_empty()).then(|| Tres::of_shares(site, shares, self.job))
+    }
+
+    /// With the billing that the partition's weights give.
+    pub(super) fn billed(&self, tres: Tres) -> Value<'a> {
+        let state = self.context.state;
+        let billing =
+            self.partition().map_or(tres.cpus, |own| state.policy().billing(state.site(), own.id, &tres));
+        Value::tres(tres, billing)
+    }
+
+    /// What a step has. Licences are the job's alone.
+    pub(super) fn in_batch(&self) -> Tres {
+        let mut tres = Tres::of_shares(self.context.state.site(), self.step_shares(), self.job);
+        tres.named.retain(|(name, _)| name.starts_with("gres/"));
+        tres
+    }
+
+    pub(super) fn cpus(&self) -> u64 {
+        match &self.job.shares[..] {
+            [] => self.asked_cpus(),
+            shares => shares.iter().map(|share| u64::from(share.cpus)).sum(),
+        }
+    }
+
+    /// For a job that has not started, at least as many as its CPUs need.
+    pub(super) fn node_count(&self) -> u64 {
+        let asked = self.job.resources();
+        // The default listing asks this of every job, and most have one task.
+        let is_small =
+            asked.tasks.max(asked.min_nodes) <= 1 && asked.gres.is_empty() && asked.required_nodes.is_empty();
+        if is_small || !self.job.shares.is_empty() {
+            return self.job.shares.len().max(1) as u64;
+        }
+        let Some(shape) = self.shape() else { return 1 };
+        let cpus = u64::from(shape.least_tasks()) * u64::from(shape.cpus_per_task);
+        cpus.div_ceil(self.context.most_cpus(shape.partition).into()).max(shape.min_nodes.into())
+    }
+
+    pub(super) fn max_nodes(&self) -> u64 {
+        let asked = if self.job.shares.is_empty() { self.job.resources().max_nodes } else { 0 };
+        self.node_count().max(asked.into())
+    }
+
+    pub(super) fn node_range(&self) -> Value<'a> {
+        if self.job.shares.is_empty() && self.job.resources().min_nodes > 0 {
+            return Value::text(format!("{}-{}", self.node_count(), self.max_nodes()));
+        }
+        Value::number(self.node_count())
+    }
+
+    pub(super) fn task_count(&self) -> u64 {
+        match self.job.shares.iter().map(|share| u64::from(share.tasks)).sum() {
+            0 => self.shape().map_or(1, |shape| shape.least_tasks()).into(),
+            placed => placed,
+        }
+    }
+
+    /// The nodes of the job's firm reservation.
+    pub(super) fn planned_nodes(&self) -> Value<'a> {
+        let shares = self.job.firm.as_ref().map_or(&[][..], |firm| &firm.shares);
+        Value::hosts(shares.iter().map(|share| self.node_name(NodeId(share.node))))
+    }
+
+    pub(super) fn sharing(&self) -> &'static str {
+        match self.job.resources() {
+            asked if asked.exclusive || self.partition().is_some_and(|own| own.def.exclusive) => "NO",
+            asked if asked.exclusive_user => "USER",
+            _ => "OK",
+        }
+    }
+
+    pub(super) fn threads_per_core(&self) -> String {
+        Some(self.job.resources().threads_per_core)
+            .filter(|&count| count != 0)
+            .map_or("*".into(), |count| count.to_string())
+    }
+
+    /// `gres:gpu:a100:2`.
+    pub(super) fn gres_per(&self, per: Per) -> Value<'a> {
+        let wanted = self.job.resources().gres.iter().filter(|gres| gres.per() == per);
+        let one =
+            |gres: &pb::GresRequest| format!("gres:{}:{}", gres_name(&gres.name, &gres.r#type), gres.count);
+        Value::filled(wanted.map(one).collect::<Vec<_>>().join(","))
+    }
+
+    pub(super) fn per_gpu(amount: u64) -> Value<'a> {
+        if amount == 0 { Value::Absent } else { Value::text(format!("gres:{GPU}:{amount}")) }
+    }
+}
