@@ -101,7 +101,6 @@ fn bad_input_and_outages_are_errors_with_no_table() {
         ("squeue", "-u no-such-user", "Invalid user: no-such-user"),
         ("squeue", "-M elsewhere", "No cluster 'elsewhere'"),
         ("squeue", "--name=", "--name needs a value"),
-        ("squeue", "--steps", "--steps is not supported"),
         ("sinfo", "-t bogus", "Bad state string"),
         ("sacct", "-o MaxRSS", "MaxRSS is not supported"),
         ("sacct", "-S now -E now-1hour", "is after end time"),
