@@ -1,12 +1,16 @@
 //! The outcomes of jobs that have left live state, or are about to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
 use berth_proto as pb;
 use berth_state::{Job, JobId, TaskSet};
 use berth_storage::{History, HistoryQuery, Published};
+use prost::Message;
 use tonic::Status;
+
+/// Keeps a command far below what can be replicated.
+const MAX_BYTES: usize = 4 << 20;
 
 /// How a job, or all of an array, ended.
 #[derive(Default)]
@@ -79,6 +83,21 @@ pub async fn for_dependencies(
         let found = crate::service::blocking(move || outcomes(&history, &at, ids)).await?;
         past.extend(found.into_iter().map(|(id, outcome)| outcome.into_past_job(id)));
         past.sort_unstable_by_key(|job| job.id);
+    }
+    // Unless a dependency looks at single tasks, all that matters is whether any failed.
+    let by_task = dependencies
+        .items
+        .iter()
+        .filter(|item| item.task.is_some() || item.kind() == pb::DependencyKind::AfterCorr);
+    let by_task: BTreeSet<u64> = by_task.map(|item| item.job).collect();
+    for job in past.iter_mut().filter(|job| !by_task.contains(&job.id)) {
+        job.succeeded.clear();
+        job.failed.truncate(1);
+    }
+    if past.iter().map(Message::encoded_len).sum::<usize>() > MAX_BYTES {
+        return Err(Status::invalid_argument(
+            "the arrays that the job depends on have too many scattered tasks",
+        ));
     }
     Ok(past)
 }

@@ -121,14 +121,21 @@ impl<F: FnMut(&Job) -> Option<u32>> Replay<F> {
         {
             self.ends.pop();
             let job = self.state.job(id).filter(|job| job.phase() == Phase::Active && job.attempt == attempt);
-            let Some((job, node)) = job.and_then(|job| Some((job, job.batch_host()?))) else { continue };
+            let Some(job) = job.cloned() else { continue };
             let exit =
                 pb::Exit { run_ms: self.now.ms_since(job.start.unwrap_or(self.now)), ..Default::default() };
-            self.act(Action::Finish(pb::Finish {
-                node: node.0,
-                attempt: Some(job.attempt_id()),
-                exit: Some(exit),
-            }));
+            let steps =
+                job.running_steps().flat_map(|step| job.nodes().map(|node| (node, Some(step.number))));
+            for (node, step) in steps.chain(job.batch_host().map(|node| (node, None))) {
+                let attempt = pb::AttemptId { step, ..job.attempt_id() };
+                if self.state.attempt_on(node, attempt).is_some() {
+                    self.act(Action::Finish(pb::Finish {
+                        node: node.0,
+                        attempt: Some(attempt),
+                        exit: Some(exit.clone()),
+                    }));
+                }
+            }
         }
     }
 }

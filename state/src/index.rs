@@ -1,9 +1,11 @@
 //! Indexes over the jobs: by what queries ask for, and by what jobs wait for.
 
-use berth_proto::{DependencyKind, DependencyState};
+use std::collections::BTreeSet;
+
+use berth_proto::{Dependency, DependencyKind, DependencyState};
 use imbl::OrdSet;
 
-use crate::{ArrayPart, Job, JobId, NodeId, PartitionId, Phase, Site, Tasks};
+use crate::{Job, JobId, NodeId, PartitionId, Phase, Site, Tasks};
 
 /// Names and accounts are hashed, so whoever uses those keys checks the jobs found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,7 +70,7 @@ impl Index {
 }
 
 /// Swaps one job's entries in a set, leaving alone those that stay.
-pub(crate) fn replace<T: Ord + Clone>(set: &mut OrdSet<T>, mut old: Vec<T>, mut new: Vec<T>) {
+fn replace<T: Ord + Clone>(set: &mut OrdSet<T>, mut old: Vec<T>, mut new: Vec<T>) {
     old.sort_unstable();
     new.sort_unstable();
     for gone in old.iter().filter(|entry| new.binary_search(entry).is_err()) {
@@ -88,22 +90,41 @@ pub(crate) enum Watch {
 /// The job watched, what of it, and the job that waits.
 pub(crate) type Watcher = (JobId, Watch, JobId);
 
-pub(crate) fn watchers(job: &Job) -> Vec<Watcher> {
+fn items(job: Option<&Job>) -> &[Dependency] {
+    let pending = job.filter(|job| job.phase() == Phase::Pending);
+    pending.and_then(|job| job.dependencies.as_ref()).map_or(&[], |all| &all.items)
+}
+
+/// A job's own task, `None` for several, or nothing outside an array.
+fn own_task(job: &Job) -> Option<Option<u32>> {
+    job.array.as_ref().map(|part| if let Tasks::One(task) = part.tasks { Some(task) } else { None })
+}
+
+fn watchers(job: Option<&Job>, is_wanted: impl Fn(u64) -> bool) -> Vec<Watcher> {
     let mut watchers = Vec::new();
-    let Some(dependencies) = job.dependencies.as_ref().filter(|_| job.phase() == Phase::Pending) else {
-        return watchers;
-    };
-    for item in dependencies.items.iter().filter(|item| item.state() == DependencyState::Unfulfilled) {
-        let mut watch = |what| watchers.push((JobId(item.job), what, job.id));
-        match (item.kind(), item.task, &job.array) {
+    let Some(own) = job else { return watchers };
+    for item in
+        items(job).iter().filter(|item| item.state() == DependencyState::Unfulfilled && is_wanted(item.job))
+    {
+        let mut watch = |what| watchers.push((JobId(item.job), what, own.id));
+        match (item.kind(), item.task, own_task(own)) {
             (DependencyKind::Singleton, ..) => {}
             (_, Some(task), _) => watch(Watch::Task(task)),
-            (DependencyKind::AfterCorr, None, Some(ArrayPart { tasks, .. })) => {
+            (DependencyKind::AfterCorr, None, Some(task)) => {
                 watch(Watch::Whole);
-                watch(if let Tasks::One(task) = tasks { Watch::Task(*task) } else { Watch::EveryTask });
+                watch(task.map_or(Watch::EveryTask, Watch::Task));
             }
             _ => watch(Watch::Whole),
         }
     }
     watchers
+}
+
+pub(crate) fn update_watchers(all: &mut OrdSet<Watcher>, old: Option<&Job>, new: Option<&Job>) {
+    // Of thousands of dependencies usually one has changed, and only those on the same job need sorting out.
+    let is_alike = items(old).len() == items(new).len() && old.map(own_task) == new.map(own_task);
+    let changed = items(old).iter().zip(items(new)).filter(|(old, new)| old != new);
+    let targets: BTreeSet<u64> = changed.flat_map(|(old, new)| [old.job, new.job]).collect();
+    let is_wanted = |target| !is_alike || targets.contains(&target);
+    replace(all, watchers(old, is_wanted), watchers(new, is_wanted));
 }

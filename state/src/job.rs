@@ -25,6 +25,8 @@ pub struct Job {
     pub eligible: Option<Time>,
     pub start: Option<Time>,
     pub end: Option<Time>,
+    /// When the cluster learnt of the end, which after an outage is long after it.
+    pub recorded: Option<Time>,
     /// What a pending job has been promised, and why that last got worse.
     pub firm: Option<Arc<pb::Firm>>,
     pub setback: Option<Box<pb::Setback>>,
@@ -165,6 +167,14 @@ impl Job {
     /// The shortest time limit that the job would start with.
     pub fn least_time_s(&self) -> u32 {
         least_time_s(&self.spec)
+    }
+
+    /// The job as limits see it once it has been given this time limit.
+    pub fn with_time_limit(&self, time_limit_s: u32) -> Self {
+        Self {
+            spec: Arc::new(pb::JobSpec { time_limit_s, time_min_s: 0, ..pb::JobSpec::clone(&self.spec) }),
+            ..self.clone()
+        }
     }
 
     pub fn deadline(&self) -> Option<Time> {

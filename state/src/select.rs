@@ -8,6 +8,29 @@ use berth_proto as pb;
 use crate::index::Key;
 use crate::{ArrayPart, Job, JobId, NodeId, Phase, State, TaskSet, Tasks};
 
+/// The most pieces that one request may cut arrays into, and that one record's tasks may be in.
+pub(crate) const MAX_PIECES: u64 = 100_000;
+/// Each range of an array's tasks costs as much as it has records.
+const MAX_RANGES_PER_ARRAY: u32 = 100;
+
+/// Refuses references that would cost far more to follow than to write down. It comes before a [`Matcher`].
+pub fn check_references(jobs: &[pb::JobRef]) -> Result<(), pb::Refusal> {
+    let (mut pieces, mut ranges) = (0, BTreeMap::<u64, u32>::new());
+    for named in jobs {
+        let tasks = TaskSet::from_runs(&named.tasks).unwrap_or_default();
+        let count = ranges.entry(named.id).or_default();
+        *count += u32::from(tasks.len() > 1);
+        pieces += tasks.pieces();
+        if pieces > MAX_PIECES || *count > MAX_RANGES_PER_ARRAY {
+            let detail = format!(
+                "a request may name {MAX_PIECES} scattered tasks, and {MAX_RANGES_PER_ARRAY} ranges of one array, at most"
+            );
+            return Err(pb::Refusal::new(pb::Cause::InvalidRequest, detail));
+        }
+    }
+    Ok(())
+}
+
 /// A filter, ready to test records from live state or from the history.
 pub struct Matcher<'a> {
     filter: &'a pb::JobFilter,

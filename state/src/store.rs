@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::index::{replace, watchers};
+use crate::index::update_watchers;
 use crate::{Job, JobId, Phase, State, Time};
 
 /// A finished job stays at least this long, so that a dependency that found it unfinished when the
@@ -31,7 +31,7 @@ impl State {
         };
         let (old, new) = (old.as_deref(), new.as_deref());
         self.index.update(&self.site, old, new);
-        replace(&mut self.watchers, old.map_or_else(Vec::new, watchers), new.map_or_else(Vec::new, watchers));
+        update_watchers(&mut self.watchers, old, new);
         self.update_timer(old, new);
         self.update_load(old, new);
         self.policy.update(&self.site, old, new);
@@ -96,12 +96,18 @@ impl State {
         let timer = |job: &Job| {
             let time = match job.phase() {
                 // On a whole second, so that one tick serves all the jobs that ended within it.
-                Phase::Ended => Some(Time(job.end?.seconds() * 1000).plus_s(age_s).plus_s(1)),
+                Phase::Ended => Some(Time(job.recorded?.seconds() * 1000).plus_s(age_s).plus_s(1)),
                 Phase::Active => job.active_timer(),
                 Phase::Pending => {
                     let begin =
                         (job.is_unbound() && job.eligible.is_none()).then_some(Time(job.spec.begin_ms));
-                    begin.into_iter().chain(crate::job::too_late(&job.spec)).min()
+                    let delays =
+                        job.dependencies.iter().flat_map(|all| &all.items).filter(|item| item.due_ms != 0);
+                    begin
+                        .into_iter()
+                        .chain(delays.map(|item| Time(item.due_ms)))
+                        .chain(crate::job::too_late(&job.spec))
+                        .min()
                 }
             };
             Some((time?, job.id))

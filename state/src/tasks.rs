@@ -59,6 +59,15 @@ impl TaskSet {
         self.len
     }
 
+    /// Into how many pieces the set could cut another: one for each run, or each member of one with gaps.
+    pub fn pieces(&self) -> u64 {
+        self.runs().map(|run| if run.step == 1 { 1 } else { count(&run) }).sum()
+    }
+
+    pub(crate) fn run_count(&self) -> usize {
+        self.runs.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
@@ -91,8 +100,21 @@ impl TaskSet {
                     if holds(&want, have.first) { &mut taken } else { &mut *self }.join(have);
                     continue;
                 }
-                for task in members(have) {
-                    if holds(&want, task) { &mut taken } else { &mut *self }.join(run(task, task, 1));
+                // Either run may be huge, so walk the one with fewer members here.
+                if have.step >= want.step {
+                    for task in members(have) {
+                        if holds(&want, task) { &mut taken } else { &mut *self }.join(run(task, task, 1));
+                    }
+                    continue;
+                }
+                self.join(have);
+                let skipped = (have.first - want.first).div_ceil(want.step);
+                let first = want
+                    .first
+                    .checked_add(skipped.saturating_mul(want.step))
+                    .filter(|&first| first <= have.last);
+                for task in first.into_iter().flat_map(|first| members(run(first, have.last, want.step))) {
+                    self.remove_span(task, task).into_iter().for_each(|one| taken.join(one));
                 }
             }
         }
@@ -106,10 +128,11 @@ impl TaskSet {
                 self.join(new);
                 continue;
             }
-            let mut tasks: Vec<u32> = old.into_iter().chain([new]).flat_map(members).collect();
-            tasks.sort_unstable();
-            tasks.dedup();
-            tasks.into_iter().for_each(|task| self.join(run(task, task, 1)));
+            old.into_iter().for_each(|old| self.put(old));
+            for task in members(new) {
+                self.remove_span(task, task);
+                self.join(run(task, task, 1));
+            }
         }
     }
 
@@ -201,6 +224,14 @@ mod tests {
                 assert_eq!(TaskSet::from_runs(&set.runs().collect::<Vec<_>>()).as_ref(), Some(&set));
             }
         }
+    }
+
+    #[test]
+    fn cost_follows_the_sparser_set() {
+        let every = |step| TaskSet::from_runs(&[Run { first: 0, last: 4_000_000_000, step }]).unwrap();
+        let mut dense = every(1);
+        dense.add(&every(1_000_000_000));
+        assert_eq!((dense.take(&every(1_000_000_000)).len(), dense.run_count()), (5, 4));
     }
 
     #[test]

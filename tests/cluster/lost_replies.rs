@@ -50,7 +50,9 @@ fn past_its_deadline_sbatch_says_that_the_outcome_is_unknown_and_how_to_check() 
     drop(relay);
     let output = sbatch.wait_with_output().unwrap();
     let error = String::from_utf8_lossy(&output.stderr);
-    assert!(!output.status.success() && error.contains("unknown") && error.contains("sacct"), "{output:?}");
+    assert!(!output.status.success() && error.contains("unknown"), "{output:?}");
+    let advice = error.split_once("look for it with ").unwrap().1.split_once(", or later").unwrap().0;
+    assert_eq!(cluster.sh(&format!("{advice} -h -o %T")), "PENDING\n");
     assert!(!error.contains("Unable to contact"), "tools would submit again: {error}");
 }
 

@@ -23,6 +23,7 @@ pub const LOG: &str = "log";
 /// Written last, so that it marks a whole cluster.
 pub const MANIFEST: &str = "berth-up.toml";
 pub const PID: &str = "pid";
+pub const FORMAT: u32 = 1;
 pub const SITE: &str = "site.pb";
 
 // In each daemon's own directory.
@@ -54,6 +55,8 @@ impl fmt::Display for Daemon {
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Manifest {
+    /// Of the directory's layout, this file and the site beside it.
+    pub format: u32,
     pub controllers: u64,
     pub emulate: bool,
 }
@@ -141,9 +144,18 @@ impl Layout {
     }
 
     pub fn plan(&self) -> Result<Plan> {
-        Ok(Plan {
-            manifest: settings::read(&self.path(MANIFEST))?,
-            site: settings::read_site(&self.path(SITE))?,
-        })
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+        let path = self.path(MANIFEST);
+        let Versioned { format } = settings::read(&path)?;
+        if format != FORMAT {
+            return Err(Error::unusable(
+                &path,
+                format!("it has format {format}, and this release reads {FORMAT}"),
+            ));
+        }
+        Ok(Plan { manifest: settings::read(&path)?, site: settings::read_site(&self.path(SITE))? })
     }
 }

@@ -12,7 +12,7 @@ use nix::sys::sysinfo::sysinfo;
 use nix::unistd::geteuid;
 
 use super::error::{Error, Result};
-use super::layout::{DIR_HELP, ENV, LOCK, Layout, Manifest, Plan};
+use super::layout::{DIR_HELP, ENV, FORMAT, LOCK, Layout, Manifest, Plan};
 use super::{create, down, interrupt, start};
 use crate::slurm::warn;
 
@@ -60,7 +60,11 @@ pub fn run(arguments: Arguments) -> Result<()> {
 /// Makes the cluster if there is none, and starts what is not running. Returns the new processes.
 pub fn bring_up(layout: &Layout, arguments: &Arguments) -> Result<(Plan, Vec<Child>)> {
     let site = arguments.config.as_deref().map(config::load).transpose()?;
-    let manifest = Manifest { controllers: arguments.controllers.unwrap_or(3), emulate: arguments.emulate };
+    let manifest = Manifest {
+        format: FORMAT,
+        controllers: arguments.controllers.unwrap_or(3),
+        emulate: arguments.emulate,
+    };
     let wanted = Plan { manifest, site: site.map_or_else(this_host, Ok)? };
     let dir_existed = layout.root().exists();
     create::prepare(layout, &wanted)?;

@@ -220,7 +220,7 @@ fn submit(submission: pb::Submit, options: &Options) -> Result<ExitCode, Error> 
     let failed = |error| match error {
         berth_client::Error::OutcomeUnknown(cause) => Error::new(format!(
             "Batch job submission outcome unknown ({cause}): the job may be queued, so look for it with \
-             sacct --name={name:?} before you submit it again"
+             squeue --me --states=all --name={name:?}, or later with sacct, before you submit it again"
         )),
         error => Error::cluster(SUBMISSION_FAILED, error),
     };

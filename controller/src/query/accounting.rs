@@ -65,10 +65,10 @@ pub fn write(
     let live = context.state.select(&pb::JobFilter { states: unfinished, ..any_state.clone() });
     live.into_iter().try_for_each(|job| add(job))?;
     let query = HistoryQuery {
-        jobs: any_state.jobs.iter().map(|named| named.id).collect(),
         uids: filter.uids.clone(),
         since: Some(window.since),
         until: Some(window.until),
+        ..HistoryQuery::of_jobs(&any_state.jobs)
     };
     source.scan(&query, |job| if wanted.matches(&job) { add(&job) } else { Ok(()) })?;
 

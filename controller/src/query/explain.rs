@@ -68,7 +68,7 @@ fn job(explainer: &Explainer, source: Source, named: &pb::JobRef) -> Result<pb::
     // Attempts come oldest first, so the last one stays.
     let mut past = BTreeMap::new();
     if queue::may_have_past(state, &filter, live.len()) {
-        source.scan(&HistoryQuery { jobs: vec![named.id], ..HistoryQuery::default() }, |job| {
+        source.scan(&HistoryQuery::of_jobs(std::slice::from_ref(named)), |job| {
             if state.job(job.id).is_none() && matcher.matches(&job) {
                 past.insert(job.id, job);
             }

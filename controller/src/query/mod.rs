@@ -104,6 +104,8 @@ fn check(request: &pb::QueryRequest, state: &State) -> Result<(), Status> {
         let limits = format!("a query may have {MAX_COLUMNS} columns and {MAX_SORT_KEYS} sort keys");
         return Err(Status::invalid_argument(limits));
     }
+    let named = request.filter.as_ref().map_or(&[][..], |filter| &filter.jobs);
+    berth_state::check_references(named).map_err(|refusal| Status::invalid_argument(refusal.detail))?;
     let here = state.site().name();
     let is_here = |name: &&String| [here, "all"].iter().any(|known| name.eq_ignore_ascii_case(known));
     match request.clusters.iter().find(|name| !is_here(name)) {

@@ -25,8 +25,7 @@ pub fn write(
     // Attempts come oldest first, so the last one stays.
     let mut past = BTreeMap::new();
     if table.with_history && may_have_past(state, filter, live.len()) {
-        let jobs = filter.jobs.iter().map(|named| named.id).collect();
-        source.scan(&HistoryQuery { jobs, ..HistoryQuery::default() }, |job| {
+        source.scan(&HistoryQuery::of_jobs(&filter.jobs), |job| {
             is_known = true;
             if state.job(job.id).is_none() && matcher.matches(&job) {
                 past.insert(job.id, job);

@@ -17,6 +17,8 @@ use super::{Services, blocking};
 use crate::leader::{Input, Submission, Write};
 use crate::past;
 
+/// After this long with no change, a wait makes sure that its replica is still in touch.
+const QUIET: std::time::Duration = std::time::Duration::from_secs(5);
 /// Keeps what would be refused anyway out of the log.
 const MAX_WRITE_BYTES: usize = 2 * MAX_CONTENT_BYTES + (2 << 20);
 
@@ -58,8 +60,11 @@ impl Cluster for Services {
             }
             // A wait can last for days, and must not keep an old state alive.
             drop(at);
-            changes.changed().await.map_err(|_| Status::unavailable("the controller is stopping"))?;
-            at = self.replica.published();
+            at = match tokio::time::timeout(QUIET, changes.changed()).await {
+                Ok(Ok(())) => self.replica.published(),
+                // A replica that has been cut off would otherwise wait for ever.
+                _ => self.barrier().await?,
+            };
         }
         let history = self.replica.history().clone();
         let outcome = blocking(move || past::outcomes(&history, &at, vec![id.0])).await?.remove(&id.0);

@@ -222,6 +222,7 @@ impl<'a> Tail<'a> {
             self.spans.get(&JobId(item.job)),
         ) {
             (DependencyState::Met, ..) => self.now,
+            _ if item.due_ms != 0 => Time(item.due_ms),
             (DependencyState::Unfulfilled, DependencyKind::After, Some(span)) => span.0.plus_s(item.delay_s),
             (DependencyState::Unfulfilled, DependencyKind::AfterNotOk | DependencyKind::Singleton, _) => {
                 Time::NEVER

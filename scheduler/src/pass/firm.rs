@@ -1,7 +1,7 @@
 //! Firm reservations: making them, moving them earlier, and saying why when one has to move later.
 
 use berth_proto::{self as pb, SetbackCause, command::Action};
-use berth_state::{Class, Fit, Job, Line, NodeId, Shape, Time};
+use berth_state::{Class, Fit, Job, JobId, Line, NodeId, Shape, Time};
 
 use super::offer::{Contender, Offer};
 use super::start::{Miss, within_limits};
@@ -33,19 +33,45 @@ impl<L: Ledger> Pass<'_, L> {
         job: &Job,
         slot: Option<(&Fit, Slot)>,
         setback: Option<pb::Setback>,
-        single_out: bool,
+        has_preempted: bool,
     ) -> Result<(), Interrupted> {
+        let (old, single_out) = (job.firm.as_deref(), has_preempted);
         let firm = slot.and_then(|(fit, slot)| {
             Some(pb::Firm {
                 partition: self.state().site().partition(fit.shape.partition)?.def.name.clone(),
                 start_ms: (slot.start != Time::NEVER).then_some(slot.start.0),
                 shares: slot.shares,
-                since_ms: job.firm.as_ref().map_or(self.now.0, |firm| firm.since_ms),
+                since_ms: old
+                    .filter(|old| old.start_ms.is_none() || slot.start != Time::NEVER)
+                    .map_or(self.now.0, |old| old.since_ms),
+                has_preempted: has_preempted || old.is_some_and(|old| old.has_preempted),
             })
         });
         self.decide(Action::Plan(pb::Plan { job: job.id.0, firm, setback, single_out }))?;
         self.review_promises();
         Ok(())
+    }
+
+    fn displace(&mut self, loser: &Job, winner: &Job) -> Result<(), Interrupted> {
+        self.plan(loser, None, Some(self.setback(SetbackCause::Yielded, Some(winner.id.0), None)), false)
+    }
+
+    /// Drops the reservation that keeps an offered job over a limit, if the job can then start or be
+    /// given one. False if it could not.
+    pub(super) fn lift_limit(
+        &mut self,
+        offer: &Offer,
+        job: &Job,
+        fit: &Fit,
+        loser: JobId,
+    ) -> Result<bool, Interrupted> {
+        let ignored = overlooked_by(&self.promises, offer.head.class, None);
+        let latest = if offer.may_reserve { Time::NEVER } else { self.now };
+        let search = Search::new(self.state(), self.now, fit, Some(job.owner.uid), &ignored);
+        let has_slot = search.is_some_and(|search| search.earliest(job.least_time_s(), latest).is_some());
+        let Some(loser) = self.state().job(loser).filter(|_| has_slot).cloned() else { return Ok(false) };
+        self.is_unsettled = true;
+        self.displace(&loser, job).map(|()| true)
     }
 
     /// Does what can be done for a job that was offered and cannot start now. False if nothing can.
@@ -69,7 +95,7 @@ impl<L: Ledger> Pass<'_, L> {
         }
         let has_preempted = offer.may_preempt && self.preempt(job, &fit, class)?;
         if !has_preempted && !offer.may_reserve {
-            contender.has_no_victims.insert(class);
+            contender.has_no_victims.insert(offer.head.line);
             return Ok(false);
         }
         let slot = match self.earliest(job, &fit, class, Time::NEVER) {
@@ -85,9 +111,9 @@ impl<L: Ledger> Pass<'_, L> {
         };
         let held = self.lane(&fit.shape);
         let is_full = held.len() >= self.state().site().settings.firm_reservations as usize;
-        let weakest = held.first().filter(|weakest| is_full && weakest.class < class);
+        let weakest = held.first().filter(|weakest| is_full && weakest.yields_to(class));
         if let Some(loser) = weakest.and_then(|weakest| self.state().job(weakest.job)).cloned() {
-            self.plan(&loser, None, Some(self.setback(SetbackCause::Yielded, Some(job.id.0), None)), false)?;
+            self.displace(&loser, job)?;
         }
         self.plan(job, Some((&fit, slot)), None, has_preempted).map(|()| true)
     }
@@ -117,9 +143,8 @@ impl<L: Ledger> Pass<'_, L> {
             site.partition(fit.shape.partition)
                 .is_some_and(|p| p.starts_jobs() && p.def.name == firm.partition)
         });
-        if let Some(fit) = fits.first().filter(|fit| self.could_preempt(line.claimant, fit.shape.partition)) {
-            self.preempt(job, fit, class)?;
-        }
+        let preempting = fits.first().filter(|fit| self.could_preempt(line.claimant, fit.shape.partition));
+        let has_preempted = preempting.map_or(Ok(false), |fit| self.preempt(job, fit, class))?;
         if !fits.is_empty() && !fits.iter().any(|fit| self.may_move(job, firm, fit, class)) {
             return Ok(false);
         }
@@ -139,7 +164,7 @@ impl<L: Ledger> Pass<'_, L> {
             return Ok(false);
         }
         let setback = start.is_none_or(|start| start > promised).then(|| self.diagnose(job, firm, class));
-        self.plan(job, slot, setback, false).map(|()| true)
+        self.plan(job, slot, setback, has_preempted).map(|()| true)
     }
 
     /// False if all that has happened is releases that cannot bring the job's start forward.

@@ -220,7 +220,13 @@ impl<'a, L: Ledger> Pass<'a, L> {
     fn accept(&mut self, contender: &mut Contender, offer: Offer) -> Result<(), Interrupted> {
         let Some(job) = self.state().job(offer.rank.ticket.job).cloned() else { return Ok(()) };
         let (fit, class) = (contender.queue.fit.clone(), offer.head.class);
-        let overlooks = self.promises.first().is_some_and(|lowest| lowest.class < class);
+        if let Some(loser) = offer.displaces
+            && !self.lift_limit(&offer, &job, &fit, loser)?
+        {
+            contender.dismiss(offer.head.line);
+            return Ok(());
+        }
+        let overlooks = self.promises.first().is_some_and(|lowest| lowest.yields_to(class));
         let has_acted = match self.start_now(&job, &fit, class) {
             Ok(start) => self.decide(Action::Start(start)).map(|()| true)?,
             Err(start::Miss::Limit) => {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use berth_proto::Backfill;
-use berth_state::{Class, Head, Line, Queue, Rank};
+use berth_state::{Head, JobId, Line, Queue, Rank};
 
 use super::{Ledger, Pass};
 use crate::search::{Search, fits_at_all, overlooked_by};
@@ -23,8 +23,8 @@ pub struct Contender {
     dismissed: BTreeSet<Line>,
     /// No time can be found for its jobs, as when the nodes that they need are down.
     pub is_unplannable: bool,
-    /// The classes of its jobs that have found nothing to preempt.
-    pub has_no_victims: BTreeSet<Class>,
+    /// Its lines that have found nothing to preempt.
+    pub has_no_victims: BTreeSet<Line>,
 }
 
 impl Contender {
@@ -60,6 +60,8 @@ pub struct Offer {
     /// What the job may do if it cannot start now.
     pub may_reserve: bool,
     pub may_preempt: bool,
+    /// A job whose firm reservation must yield for this one to be within its limits.
+    pub displaces: Option<JobId>,
 }
 
 impl<L: Ledger> Pass<'_, L> {
@@ -71,18 +73,21 @@ impl<L: Ledger> Pass<'_, L> {
         [front, self.backfill(contender)].into_iter().flatten().min_by_key(|offer| offer.rank)
     }
 
-    fn is_allowed(&self, contender: &Contender, head: &Head) -> bool {
+    /// The line's first job, if its limits let it start.
+    fn allowed(&self, contender: &Contender, head: &Head) -> Option<Offer> {
         let (state, fit) = (self.state(), &contender.queue.fit);
-        let block = || {
-            state.policy().start_block(
-                state.site(),
-                head.line.claimant,
-                fit.shape.partition,
-                &fit.least_tres,
-                None,
-            )
+        let passes = |without: Option<JobId>| {
+            let without = without.and_then(|id| state.job(id)).map(|job| &**job);
+            state
+                .policy()
+                .start_block(state.site(), head.line.claimant, fit.shape.partition, &fit.least_tres, without)
+                .is_none()
         };
-        !contender.dismissed.contains(&head.line) && block().is_none()
+        (!contender.dismissed.contains(&head.line)).then_some(())?;
+        let lower = self.promises.iter().take_while(|promise| promise.yields_to(head.class));
+        let displaces =
+            [None].into_iter().chain(lower.map(|promise| Some(promise.job))).find(|&id| passes(id))?;
+        Some(Offer { rank: head.rank, head: *head, may_reserve: false, may_preempt: false, displaces })
     }
 
     /// The first job, if it need not make do with the gaps in the plan.
@@ -94,12 +99,12 @@ impl<L: Ledger> Pass<'_, L> {
         let held = self.lane(shape);
         let has_vacancy = held.len() < state.site().settings.firm_reservations as usize;
         let may_reserve =
-            |head: &Head| has_vacancy || held.first().is_some_and(|weakest| weakest.class < head.class);
+            |head: &Head| has_vacancy || held.first().is_some_and(|weakest| weakest.yields_to(head.class));
         let preempts =
             state.policy().preempts_at_all(state.site()) && held.len() < super::preempt::MAX_WAITING;
         let may_preempt = |head: &Head| {
             preempts
-                && !contender.has_no_victims.contains(&head.class)
+                && !contender.has_no_victims.contains(&head.line)
                 && self.could_preempt(head.line.claimant, shape.partition)
         };
         let mut is_first = true;
@@ -111,8 +116,8 @@ impl<L: Ledger> Pass<'_, L> {
                 if !preempts {
                     break;
                 }
-            } else if self.is_allowed(contender, head) {
-                return Some(Offer { rank: head.rank, head: *head, may_reserve, may_preempt });
+            } else if let Some(offer) = self.allowed(contender, head) {
+                return Some(Offer { may_reserve, may_preempt, ..offer });
             }
         }
         None
@@ -135,7 +140,11 @@ impl<L: Ledger> Pass<'_, L> {
             }
             let longest =
                 self.longest_run_s(contender, head).filter(|&longest| head.shortest.least_time_s <= longest);
-            let Some(longest) = longest.filter(|_| self.is_allowed(contender, head)) else { continue };
+            let Some((longest, offer)) =
+                longest.and_then(|longest| Some((longest, self.allowed(contender, head)?)))
+            else {
+                continue;
+            };
             let ticket = if shortest_first {
                 Some(head.shortest)
             } else {
@@ -143,7 +152,7 @@ impl<L: Ledger> Pass<'_, L> {
             };
             let rank = Rank { length: bound.length, ..head.rank_of(site, state.policy(), ticket?) };
             if best.as_ref().is_none_or(|best| rank < best.rank) {
-                best = Some(Offer { rank, head: *head, may_reserve: false, may_preempt: false });
+                best = Some(Offer { rank, ..offer });
             }
         }
         best
@@ -152,7 +161,7 @@ impl<L: Ledger> Pass<'_, L> {
     fn longest_run_s(&self, contender: &mut Contender, head: &Head) -> Option<u32> {
         let (state, uid) = (self.state(), head.line.claimant.uid);
         let key = (
-            self.promises.partition_point(|promise| promise.class < head.class),
+            self.promises.partition_point(|promise| promise.yields_to(head.class)),
             state.is_tenant(uid).then_some(uid),
         );
         if let Some(&(_, known)) = contender.longest.iter().find(|(other, _)| *other == key) {

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use berth_proto::{self as pb, command::Action};
 use berth_state::{Amount, Claimant, Class, Fit, Job, JobId, Lack, Line, NodeId, PartitionId, Room, Time};
@@ -45,12 +46,11 @@ impl<L: Ledger> Pass<'_, L> {
         let gone_by = chosen.iter().map(|id| victims[id].gone_by).max().unwrap_or(self.now);
         let new: Vec<_> = chosen.into_iter().filter(|id| victims[id].cost.is_new).collect();
         // Nobody is preempted for a job that would start as soon anyway.
-        if !new.is_empty() && self.earliest(job, fit, class, gone_by).is_err() {
-            for victim in new {
-                self.decide(Action::Preempt(pb::Preempt { victim: victim.0, for_job: job.id.0 }))?;
-            }
+        if new.is_empty() || self.earliest(job, fit, class, gone_by).is_ok() {
+            return Ok(true);
         }
-        Ok(true)
+        let notice = |victim: JobId| Action::Preempt(pb::Preempt { victim: victim.0, for_job: job.id.0 });
+        new.into_iter().try_for_each(|victim| self.decide(notice(victim))).map(|()| true)
     }
 
     fn possible_victims(&self, job: &Job, fit: &Fit) -> Victims {
@@ -60,7 +60,12 @@ impl<L: Ledger> Pass<'_, L> {
         let on_nodes = nodes.filter(|&&node| fit.suits(site, node)).filter_map(|&node| state.node(node));
         let ids: BTreeSet<JobId> =
             on_nodes.flat_map(|node| &node.claims.running).filter_map(|claim| claim.job()).collect();
-        for other in ids.into_iter().filter_map(|id| state.job(id)) {
+        // What a job inside another advance reservation frees stays with that reservation.
+        let frees_room = |other: &&Arc<Job>| {
+            other.spec.reservation == job.spec.reservation
+                || state.reservation(&other.spec.reservation).is_none()
+        };
+        for other in ids.into_iter().filter_map(|id| state.job(id)).filter(frees_room) {
             let Some(partition) = other.partitions().first().and_then(|name| site.partition_named(name))
             else {
                 continue;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use berth_proto::{self as pb, command::Action};
-use berth_state::{Class, Fit, Job, Line, Shape, State, Time, Tres};
+use berth_state::{Class, Fit, Job, Line, Reason, Shape, State, Time, Tres};
 
 use super::{Interrupted, Ledger, Pass};
 use crate::search::{Search, overlooked_by};
@@ -30,12 +30,24 @@ pub fn within_limits<T>(
     if is_within_limits(state, job, &fit.shape, &shares) {
         return Ok((found, shares));
     }
-    let nodes = u32::try_from(shares.len()).unwrap_or(u32::MAX).min(fit.shape.wanted_nodes);
-    let counts: Vec<u32> = (fit.shape.min_nodes..nodes).collect();
-    let on = |&nodes: &u32| {
-        place(&fit.wanting(nodes)).filter(|(_, shares)| is_within_limits(state, job, &fit.shape, shares))
+    // On too few nodes it has no room, and on too many it is over a limit.
+    let counts: Vec<u32> = (fit.shape.min_nodes..u32::try_from(shares.len()).unwrap_or(u32::MAX)).collect();
+    let on = |&nodes: &u32| match place(&fit.on_at_most(state.site(), nodes)) {
+        Some((_, shares)) if !is_within_limits(state, job, &fit.shape, &shares) => Err(Miss::Limit),
+        placed => placed.ok_or(Miss::Room),
     };
-    counts[..counts.partition_point(|nodes| on(nodes).is_some())].last().and_then(on).ok_or(Miss::Limit)
+    let within = counts.partition_point(|nodes| !matches!(on(nodes), Err(Miss::Limit)));
+    counts[..within].last().map_or(Err(Miss::Limit), on)
+}
+
+/// The longest time limit, up to `most`, that the job's limits allow. Only its least has been checked.
+fn longest_allowed(state: &State, job: &Job, fit: &Fit, most: u32) -> u32 {
+    let allows =
+        |seconds| state.block(&job.with_time_limit(seconds), fit.shape.partition, &fit.least_tres).is_none();
+    if most == job.spec.time_limit_s && allows(most) {
+        return most;
+    }
+    (berth_state::largest(0, most / 60, |minutes| allows(minutes * 60)) * 60).max(job.least_time_s())
 }
 
 fn seconds_until(end: Time, now: Time) -> u32 {
@@ -51,7 +63,11 @@ impl<L: Ledger> Pass<'_, L> {
     /// The job's shapes, highest tier first. None, if something other than resources holds it back.
     pub(super) fn ways_to_run(&self, job: &Job) -> Vec<Arc<Fit>> {
         let (state, site) = (self.state(), self.state().site());
-        let shapes = if state.plain_reason(job).is_none() { job.shapes(site) } else { Vec::new() };
+        let shapes = if matches!(state.plain_reason(job), None | Some(Reason::Reservation)) {
+            job.shapes(site)
+        } else {
+            Vec::new()
+        };
         let mut fits: Vec<_> = shapes.into_iter().map(|shape| state.queues().fit(site, shape)).collect();
         fits.sort_by_key(|fit| Reverse(self.class(job, fit)));
         fits
@@ -62,7 +78,7 @@ impl<L: Ledger> Pass<'_, L> {
         let mut classes = fits.iter().map(|fit| (fit, self.class(job, fit)));
         let found = classes.find_map(|(fit, class)| Some((self.start_now(job, fit, class).ok()?, class)));
         let Some((start, class)) = found else { return Ok(false) };
-        self.is_unsettled |= self.promises.first().is_some_and(|lowest| lowest.class < class);
+        self.is_unsettled |= self.promises.first().is_some_and(|lowest| lowest.yields_to(class));
         self.decide(Action::Start(start))?;
         self.review_promises();
         Ok(true)
@@ -79,7 +95,7 @@ impl<L: Ledger> Pass<'_, L> {
             let to_deadline = job.deadline().map_or(pb::UNLIMITED, |deadline| seconds_until(deadline, now));
             if job.least_time_s() < seconds {
                 let most = search.longest_run_s(&self.promises)?.min(to_deadline);
-                seconds = if most < seconds { (most - most % 60).max(job.least_time_s()) } else { seconds };
+                seconds = longest_allowed(state, job, fit, most.min(seconds));
             }
             if seconds == pb::UNLIMITED {
                 seconds = to_deadline.max(1);

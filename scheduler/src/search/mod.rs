@@ -19,18 +19,33 @@ pub struct Promise {
     /// `None` behind jobs with no time limit.
     pub start: Option<Time>,
     pub since: Time,
+    has_preempted: bool,
 }
 
-/// The firm reservations, lowest class first, and of one class the youngest first.
+impl Promise {
+    pub fn yields_to(&self, class: Class) -> bool {
+        !self.has_preempted && self.class < class
+    }
+}
+
+/// The firm reservations, in the order in which they yield: lowest class first, and of one class the youngest first.
 pub fn promises(state: &State) -> Vec<Promise> {
     let promise = |job: &Job| {
         let firm = job.firm.as_ref()?;
         let partition = state.site().partition_named(&firm.partition)?;
         let class = Line::of(state.policy(), job).class(state.site(), state.policy(), partition.id);
-        Some(Promise { class, job: job.id, start: firm.start_ms.map(Time), since: Time(firm.since_ms) })
+        Some(Promise {
+            class,
+            job: job.id,
+            start: firm.start_ms.map(Time),
+            since: Time(firm.since_ms),
+            has_preempted: firm.has_preempted,
+        })
     };
     let mut all: Vec<_> = state.firm_jobs().filter_map(|job| promise(job)).collect();
-    all.sort_by_key(|promise| (promise.class, std::cmp::Reverse((promise.since, promise.job))));
+    all.sort_by_key(|promise| {
+        (promise.has_preempted, promise.class, std::cmp::Reverse((promise.since, promise.job)))
+    });
     all
 }
 
@@ -41,7 +56,7 @@ pub fn overlooked_by(promises: &[Promise], class: Class, own: Option<JobId>) -> 
     let is_overlooked = |other: &&Promise| {
         let is_younger =
             |own: &Promise| (other.since, other.job) > (own.since, own.job) && other.class == class;
-        other.class < class
+        other.yields_to(class)
             || own.is_some_and(|own| own.job == other.job || (other.start.is_none() && is_younger(own)))
     };
     let mut ids: Vec<_> = promises.iter().filter(is_overlooked).map(|promise| promise.job).collect();

@@ -99,6 +99,23 @@ impl Live {
         Some(Time(self.job(id).firm.as_ref()?.start_ms?).ms_since(self.now) / 60_000)
     }
 
+    /// Adds a QOS, or changes `normal`.
+    pub fn set_qos(&mut self, name: &str, edits: pb::Edits) {
+        let manage = pb::Manage {
+            verb: if name == "normal" { pb::Verb::Modify } else { pb::Verb::Add }.into(),
+            entity: pb::Entity::Qos.into(),
+            selection: Some(pb::Selection { qos: vec![name.into()], ..Default::default() }),
+            edits: Some(edits),
+            dry_run: false,
+        };
+        assert_eq!(self.change(ROOT, Kind::Manage(Box::new(manage))), []);
+    }
+
+    pub fn limit(&mut self, kind: pb::LimitKind, tres: &str, value: u64) {
+        let limits = vec![pb::Limit { kind: kind.into(), tres: tres.into(), value: Some(value) }];
+        self.set_qos("normal", pb::Edits { limits, ..Default::default() });
+    }
+
     /// For Alice, from and until that many minutes from now.
     pub fn reserve(
         &mut self,

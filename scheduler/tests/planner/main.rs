@@ -1,6 +1,7 @@
 //! The planner, driven through the state's own commands.
 
 mod explain;
+mod limits;
 mod live;
 mod naive;
 mod placement;

@@ -90,6 +90,17 @@ fn gpus_are_typed_counted_and_near_their_cpus() {
 }
 
 #[test]
+fn one_node_may_be_taken_for_its_cpus_and_another_for_its_gpus() {
+    let mut live = Live::new(gpu_site(3));
+    let on = |node: &str, ask: Ask| ask.needs(|needs| needs.required_nodes = vec![node.into()]);
+    for job in [on("n0", ask().cpus(6)), on("n1", ask().cpus(6)), on("n2", gpus(ask(), "", 3, Per::Node))] {
+        live.add(job);
+    }
+    let id = live.add(gpus(ask().nodes(2).needs(|needs| needs.tasks = 9), "", 2, Per::Job));
+    assert_eq!(live.layout(id), [(0, 2, 2), (2, 7, 7)]);
+}
+
+#[test]
 fn features_in_brackets_hold_for_all_nodes_alike() {
     let mut site = site(4, 1);
     site.nodes

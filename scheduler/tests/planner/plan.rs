@@ -108,6 +108,7 @@ fn an_advance_reservation_keeps_its_cores_for_its_users() {
             .map(|job| live.add(job));
     assert_eq!(ids.map(|id| live.runs(id)), [false, false, false, true, false, true]);
     live.end(ids[5]);
+    assert_eq!((live.firm_in(ids[0]), setback(&live, ids[0])), (Some(60), None));
     live.wait_s(3600);
     assert_eq!(
         ids[..5].iter().map(|&id| live.runs(id)).collect::<Vec<_>>(),

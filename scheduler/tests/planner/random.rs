@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use berth_proto::{self as pb, Backfill, LimitKind, SetbackCause, change::Kind, node_event};
-use berth_state::fixture::{ALICE, Ask, ROOT, ask, site};
+use berth_proto::{self as pb, Backfill, LimitKind, SetbackCause, node_event};
+use berth_state::fixture::{ALICE, Ask, ask, site};
 use berth_state::{JobId, Phase, Restore, Time};
 use fastrand::Rng;
 
@@ -66,26 +66,6 @@ fn any_ask(rng: &mut Rng, has_nice: bool) -> Ask {
         spec.partitions = vec![if rng.u8(..3) == 0 { "other" } else { "main" }.into()];
         spec.nice = if has_nice { rng.i32(0..3) } else { 0 };
     })
-}
-
-fn limit_users(live: &mut Live) {
-    let limit = |kind: LimitKind, tres: &str, value| pb::Limit {
-        kind: kind.into(),
-        tres: tres.into(),
-        value: Some(value),
-    };
-    let limits = vec![
-        limit(LimitKind::MaxJobs, "", MAX_JOBS_PER_USER),
-        limit(LimitKind::MaxTresPerUser, "cpu", MAX_CPUS_PER_USER),
-    ];
-    let manage = pb::Manage {
-        verb: pb::Verb::Modify.into(),
-        entity: pb::Entity::Qos.into(),
-        selection: Some(pb::Selection { qos: vec!["normal".into()], ..Default::default() }),
-        edits: Some(pb::Edits { limits, ..Default::default() }),
-        dry_run: false,
-    };
-    assert_eq!(live.change(ROOT, Kind::Manage(Box::new(manage))), []);
 }
 
 struct Run {
@@ -210,7 +190,8 @@ fn every_pass_agrees_with_the_naive_planner_and_keeps_its_promises() {
             kept: 0,
         };
         if has_limits {
-            limit_users(&mut run.live);
+            run.live.limit(LimitKind::MaxJobs, "", MAX_JOBS_PER_USER);
+            run.live.limit(LimitKind::MaxTresPerUser, "cpu", MAX_CPUS_PER_USER);
         }
         for _ in 0..120 {
             let fault = run.step();

@@ -24,6 +24,17 @@ fn invalid(detail: impl Into<String>) -> Refusal {
     Refusal::new(Cause::InvalidRequest, detail)
 }
 
+/// Every task of an array takes its options and dependencies into the history.
+pub(super) fn admit_copies(bytes: usize, tasks: u64) -> Result<(), Refusal> {
+    const FREE_BYTES: usize = 2048;
+    const MAX_EXTRA_BYTES: u64 = 256 << 20;
+    if (bytes.saturating_sub(FREE_BYTES) as u64).saturating_mul(tasks) <= MAX_EXTRA_BYTES {
+        return Ok(());
+    }
+    let most = FREE_BYTES as u64 + MAX_EXTRA_BYTES / tasks;
+    Err(invalid(format!("the options and arguments of an array of {tasks} may take {most} bytes at most")))
+}
+
 impl State {
     /// Checks a specification, after filling in what it leaves to the site.
     pub(super) fn admit(&self, owner: &pb::User, spec: &mut pb::JobSpec) -> Result<(), Refusal> {
@@ -250,6 +261,10 @@ impl Step<'_> {
         let tasks = state.admit_array(&request.tasks)?;
         let (unfinished, limit) = (state.unfinished, state.site.settings.max_jobs);
         let count = tasks.as_ref().map_or(1, TaskSet::len);
+        admit_copies(
+            spec.encoded_len() + request.dependencies.as_ref().map_or(0, Message::encoded_len),
+            count,
+        )?;
         state.policy.admit_count(&state.site, actor.user, &spec, count, None)?;
         if unfinished + count > limit {
             let detail = format!("the cluster holds {unfinished} unfinished jobs, and allows {limit}");
@@ -279,6 +294,7 @@ impl Step<'_> {
             eligible: None,
             start: None,
             end: None,
+            recorded: None,
             firm: None,
             setback: None,
             eviction: None,

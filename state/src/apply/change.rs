@@ -1,12 +1,16 @@
 //! What users and operators do to jobs that exist.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use berth_proto::{self as pb, Cause, Hold, JobState, Refusal, change::Kind};
+use prost::Message;
 
+use super::admit::admit_copies;
 use super::{Event, Step, unknown_action};
 use crate::access::Actor;
-use crate::{Job, JobId, Matcher, Phase, State, TaskSet, UNFINISHED};
+use crate::select::MAX_PIECES;
+use crate::{Job, JobId, Matcher, Phase, State, TaskSet, UNFINISHED, check_references};
 
 /// A record, and those of its tasks that were named if not all were.
 type Target = (Arc<Job>, Option<TaskSet>);
@@ -20,10 +24,18 @@ impl State {
     /// The records that a reference names, if the actor may change them.
     fn resolve(&self, actor: &Actor, named: &pb::JobRef) -> Result<Vec<Target>, Refusal> {
         let targets = self.targets(&pb::JobFilter { jobs: vec![named.clone()], ..Default::default() });
+        let is_shredded = |(job, tasks): &Target| {
+            tasks.as_ref().is_some_and(|tasks| {
+                tasks.len() < job.count() && job.task_set().run_count() as u64 > MAX_PIECES
+            })
+        };
         match targets.first() {
             None => Err(Refusal::new(Cause::InvalidJob, "the queue holds no such job")),
             Some((job, _)) if !actor.may_change(job) => {
                 Err(Refusal::new(Cause::Denied, format!("the job belongs to {}", job.owner.name)))
+            }
+            Some(_) if targets.iter().any(is_shredded) => {
+                Err(Refusal::new(Cause::OverCapacity, "the array is in too many pieces to name part of it"))
             }
             Some(_) => Ok(targets),
         }
@@ -53,6 +65,8 @@ impl State {
         if *filter == pb::JobFilter::default() {
             return Err(Refusal::new(Cause::InvalidRequest, "no job is named"));
         }
+        check_references(&filter.jobs)?;
+        self.site.resolve(&filter.nodes)?;
         let is_coordinator = !actor.coordinates.is_empty();
         if !is_coordinator
             && filter.jobs.is_empty()
@@ -61,6 +75,9 @@ impl State {
             actor.require_operator(to)?;
         }
         let refusals = for_each(&filter.jobs, |named| self.resolve_unfinished(actor, named).map(drop));
+        if let Some(refusal) = refusals.iter().find(|refusal| refusal.cause() == Cause::OverCapacity) {
+            return Err(refusal.clone());
+        }
         let mut filter = filter.clone();
         if filter.states.is_empty() {
             filter.states = UNFINISHED.map(Into::into).into();
@@ -80,7 +97,12 @@ fn for_each(jobs: &[pb::JobRef], mut act: impl FnMut(&pb::JobRef) -> Result<(), 
         [pb::Run { first, last, .. }] if first == last => format!("{}_{first}", named.id),
         _ => named.id.to_string(),
     };
-    jobs.iter().filter_map(|named| Some(act(named).err()?.about(label(named)))).collect()
+    if let Err(refusal) = check_references(jobs) {
+        return vec![refusal];
+    }
+    let mut done = BTreeSet::new();
+    let is_new = |named: &&pb::JobRef| !named.tasks.is_empty() || done.insert(named.id);
+    jobs.iter().filter(is_new).filter_map(|named| Some(act(named).err()?.about(label(named)))).collect()
 }
 
 impl Step<'_> {
@@ -173,9 +195,27 @@ impl Step<'_> {
         dependencies.iter().try_for_each(|list| self.state.refuse_cycle(list, &targets))?;
         // Of an array, the tasks that can take the update do. If none can, nothing changes.
         let (mut accepted, mut refusal) = (Vec::new(), None);
+        // Tasks that shared a specification go on sharing it.
+        let mut last: Option<(Arc<Job>, Arc<pb::JobSpec>)> = None;
+        let count = targets.iter().map(|(job, _)| job.count()).sum();
         for target in targets {
-            match self.state.updated(actor, &target.0, update) {
-                Ok(spec) => accepted.push((target, spec)),
+            let job = &target.0;
+            let same = last
+                .as_ref()
+                .filter(|(other, _)| Arc::ptr_eq(&other.spec, &job.spec) && other.state == job.state);
+            let fresh = || {
+                let spec = self.state.updated(actor, job, update)?;
+                admit_copies(
+                    spec.encoded_len() + dependencies.as_ref().map_or(0, |list| list.encoded_len()),
+                    count,
+                )?;
+                Ok::<_, Refusal>(Arc::new(spec))
+            };
+            match same.map_or_else(fresh, |(_, spec)| Ok(spec.clone())) {
+                Ok(spec) => {
+                    last = Some((job.clone(), spec.clone()));
+                    accepted.push((target, spec));
+                }
                 Err(why) if why.cause() == Cause::NotPending => refusal = Some(why),
                 Err(why) => return Err(why),
             }
@@ -189,7 +229,7 @@ impl Step<'_> {
             self.state.policy.admit_count(&self.state.site, &job.owner, spec, count.sum(), Some(job))?;
         }
         let waits_anew = update.dependencies.is_some();
-        for (target, spec) in accepted.into_iter().filter(|((job, _), spec)| waits_anew || *job.spec != *spec)
+        for (target, spec) in accepted.into_iter().filter(|((job, _), spec)| waits_anew || job.spec != *spec)
         {
             let (old, mut job) = (target.0.clone(), self.take(&target));
             if waits_anew {
@@ -199,8 +239,7 @@ impl Step<'_> {
             let is_within = spec.partitions == old.spec.partitions
                 && (&spec.resources, &spec.reservation) == (&old.spec.resources, &old.spec.reservation)
                 && crate::job::least_time_s(&spec) <= old.least_time_s();
-            let job =
-                self.put(Job { spec: Arc::new(spec), firm: job.firm.clone().filter(|_| is_within), ..job });
+            let job = self.put(Job { spec, firm: job.firm.clone().filter(|_| is_within), ..job });
             if job.phase() == Phase::Active
                 && job.verdict.is_none()
                 && job.spec.time_limit_s != old.spec.time_limit_s

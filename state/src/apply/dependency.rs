@@ -6,7 +6,11 @@ use berth_proto::{self as pb, Cause, DependencyKind as Kind, DependencyState, Jo
 
 use super::Step;
 use crate::index::Watch;
+use crate::select::MAX_PIECES;
 use crate::{ArrayPart, Job, JobId, Phase, State, TaskSet, Tasks, Time};
+
+/// Each one that is met costs a look at all the others.
+const MAX_DEPENDENCIES: usize = 10_000;
 
 /// How far a job, one task or a whole array has come.
 #[derive(Clone, Copy)]
@@ -40,8 +44,23 @@ impl State {
         let Some(mut dependencies) = asked.filter(|asked| !asked.items.is_empty()).cloned() else {
             return Ok(None);
         };
+        let refuse = |detail| Refusal::new(Cause::InvalidDependency, detail);
+        if dependencies.items.len() > MAX_DEPENDENCIES {
+            return Err(refuse(format!("a job may have {MAX_DEPENDENCIES} dependencies at most")));
+        }
         for item in &mut dependencies.items {
             item.set_state(DependencyState::Unfulfilled);
+            item.due_ms = 0;
+            let pieces = |id| self.array(id).map(|array| array.tasks.pieces());
+            let past_pieces =
+                |id| self.past(id, past).map(|past| past_outcomes(past).iter().map(TaskSet::pieces).sum());
+            if item.kind() == Kind::AfterCorr
+                && pieces(JobId(item.job)).or_else(|| past_pieces(JobId(item.job))) > Some(MAX_PIECES)
+            {
+                return Err(refuse(format!(
+                    "aftercorr takes an array of {MAX_PIECES} scattered tasks at most"
+                )));
+            }
             if item.kind() != Kind::Singleton && self.progress(JobId(item.job), item.task, past).is_none() {
                 let task = item.task.map_or_else(String::new, |task| format!("_{task}"));
                 return Err(Refusal::new(
@@ -103,10 +122,15 @@ impl State {
         found.filter(|other| other.spec.name == job.spec.name)
     }
 
-    /// An item's state now, and the time before which it still holds the job back.
+    /// An item's state now, and when a delay that has begun will be over.
     fn judge(&self, job: &Job, item: &pb::Dependency, past: &[pb::PastJob]) -> (DependencyState, Time) {
         let met_if = |ok| (if ok { DependencyState::Met } else { DependencyState::Failed }, Time(0));
         let (target, waiting) = (JobId(item.job), (DependencyState::Unfulfilled, Time(0)));
+        let after =
+            |due: Time| if due <= self.time { met_if(true) } else { (DependencyState::Unfulfilled, due) };
+        if item.due_ms != 0 {
+            return after(Time(item.due_ms));
+        }
         if item.kind() == Kind::Singleton {
             let is_first = self.namesakes(job, Phase::Pending).next().is_none_or(|first| first.id >= job.id);
             return if is_first && self.namesakes(job, Phase::Active).next().is_none() {
@@ -125,7 +149,7 @@ impl State {
         }
         match (item.kind(), self.progress(target, item.task, past).unwrap_or(Progress::Pending)) {
             (Kind::After, Progress::Started(start) | Progress::Ended { start, .. }) => {
-                (DependencyState::Met, if item.delay_s == 0 { Time(0) } else { start.plus_s(item.delay_s) })
+                after(start.plus_s(item.delay_s))
             }
             (Kind::AfterOk | Kind::AfterCorr, Progress::Ended { ok, .. }) => met_if(ok),
             (Kind::AfterNotOk, Progress::Ended { ok, .. }) => met_if(!ok),
@@ -171,22 +195,19 @@ impl Step<'_> {
     fn review(&mut self, id: JobId, past: &[pb::PastJob], concerns: impl Fn(&pb::Dependency) -> bool) {
         let Some(old) = self.state.job(id).filter(|job| job.state == JobState::Pending) else { return };
         let Some(mut dependencies) = old.dependencies.as_deref().cloned() else { return };
-        let (mut begin, mut changed) = (Time(old.spec.begin_ms), false);
+        let mut changed = false;
         let open =
             |item: &&mut pb::Dependency| item.state() == DependencyState::Unfulfilled && concerns(item);
         for item in dependencies.items.iter_mut().filter(open) {
-            let (state, not_before) = self.state.judge(old, item, past);
+            let (state, due) = self.state.judge(old, item, past);
+            changed |= state != DependencyState::Unfulfilled || due.0 != item.due_ms;
             item.set_state(state);
-            begin = begin.max(not_before);
-            changed |= state != DependencyState::Unfulfilled;
+            item.due_ms = due.0;
         }
         if !changed {
             return;
         }
         let mut job = Job { dependencies: Some(Arc::new(dependencies)), ..Job::clone(old) };
-        if begin.0 != job.spec.begin_ms {
-            Arc::make_mut(&mut job.spec).begin_ms = begin.0;
-        }
         if job.dependency_state() == DependencyState::Failed
             && old.dependency_state() != DependencyState::Failed
         {
@@ -198,6 +219,11 @@ impl Step<'_> {
             _ => {}
         }
         self.put(job);
+    }
+
+    /// Meets the dependencies whose delays are over.
+    pub(super) fn review_delays(&mut self, id: JobId) {
+        self.review(id, &[], |item| item.due_ms != 0);
     }
 
     /// Lets the next singleton with this job's owner and name see whether its turn has come.

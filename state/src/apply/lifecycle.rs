@@ -46,6 +46,9 @@ impl Step<'_> {
             let is_free = job.is_unbound() && Time(job.spec.begin_ms) <= self.now();
             job.eligible = is_free.then(|| job.eligible.unwrap_or(self.now()));
         }
+        if job.phase() == Phase::Ended {
+            job.recorded.get_or_insert(self.now());
+        }
         if !job.is_eligible() {
             job.firm = None;
         }
@@ -155,6 +158,9 @@ impl Step<'_> {
         if let Some(array) = job.array.as_ref().and_then(|part| self.state.arrays.get_mut(&part.id)) {
             array.succeeded.take(&job.task_set());
             array.failed.take(&job.task_set());
+            if array.failed.is_empty() {
+                array.worst_status = 0;
+            }
         }
         self.put(Job {
             state: JobState::Pending,
@@ -163,6 +169,7 @@ impl Step<'_> {
             eligible: None,
             start: None,
             end: None,
+            recorded: None,
             eviction: None,
             shares: Box::default(),
             verdict: None,

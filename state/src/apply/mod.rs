@@ -108,6 +108,7 @@ impl Step<'_> {
                         pb::Verdict { state: pb::JobState::Deadline.into(), ..Default::default() },
                     );
                 }
+                Phase::Pending if job.dependencies.is_some() => self.review_delays(job.id),
                 Phase::Pending => drop(self.put(Job::clone(job))),
             }
             self.spread_news();

@@ -44,7 +44,16 @@ impl State {
     }
 
     fn check_start(&self, job: &Job, start: &pb::Start) -> Result<(), Refusal> {
-        self.check_placement(job, &start.partition, &start.shares)?;
+        let partition = self.check_placement(job, &start.partition, &start.shares)?;
+        if job.spec.time_min_s != 0 {
+            let granted = job.with_time_limit(if start.time_limit_s == 0 {
+                job.spec.time_limit_s
+            } else {
+                start.time_limit_s
+            });
+            let least = self.limit_in(&granted, partition);
+            least.map_or(Ok(()), |block| Err(stale(&block.to_string())))?;
+        }
         let fits = |share: &pb::Share| self.free_on(NodeId(share.node)).covers(self.site.claimed_by(share));
         let has_license = |(id, count): (_, u32)| {
             count <= self.site.license_count(id).saturating_sub(self.licenses_in_use(id))

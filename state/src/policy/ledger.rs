@@ -31,6 +31,8 @@ pub(super) struct Meter {
     rate: Amounts,
     /// Each running job's rate times the end of its time limit.
     deadlines: Amounts,
+    /// What the jobs with a firm reservation would use in their least time.
+    pledged: Amounts,
 }
 
 impl Meter {
@@ -44,9 +46,11 @@ impl Meter {
         self.base.get(resource).wrapping_add(self.rate.get(resource).wrapping_mul(now.0.into())).max(0)
     }
 
-    /// What the running jobs would still use if each ran to its time limit.
+    /// What the jobs that run or have a firm reservation would still use if each ran to its time limit.
     pub fn promised(&self, resource: &Resource, now: Time) -> i128 {
-        self.deadlines.get(resource).wrapping_sub(self.rate.get(resource).wrapping_mul(now.0.into())).max(0)
+        let running =
+            self.deadlines.get(resource).wrapping_sub(self.rate.get(resource).wrapping_mul(now.0.into()));
+        running.max(0).saturating_add(self.pledged.get(resource))
     }
 }
 
@@ -150,6 +154,8 @@ impl Policy {
                     meter.rate.add(&rate, sign);
                     meter.base.add(&rate, -sign * i128::from(at.0));
                     meter.deadlines.add(&rate, sign * i128::from(deadline.0));
+                } else if has_usage {
+                    meter.pledged.add(&rate, sign * i128::from(job.least_time_s()) * 1000);
                 }
             });
         }

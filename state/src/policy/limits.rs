@@ -179,9 +179,13 @@ impl Policy {
                 return is_spent.then(|| claim.block(rule, used, 0));
             }
             let is_over = |used: u64| wanted != 0 && used.saturating_add(wanted) > rule.value;
-            if is_over(used) && !rule.is_budget() && rule.kind != LimitKind::GrpTresRunMins {
-                let held = own.and_then(|job| self.held_under(site, job, claim.holder(rule)));
-                used = used.saturating_sub(held.map_or(0, |held| narrow(held.get(&rule.resource) / MILLION)));
+            let held = || own.and_then(|job| Some((job, self.held_under(site, job, claim.holder(rule))?)));
+            if let Some((job, held)) = is_over(used).then(held).flatten() {
+                let held = held.get(&rule.resource);
+                let is_timed = rule.is_budget() || rule.kind == LimitKind::GrpTresRunMins;
+                let pledged =
+                    || claim.weighted(held).saturating_mul(i128::from(job.least_time_s()) * 1000) / MINUTE;
+                used = used.saturating_sub(narrow(if is_timed { pledged() } else { held / MILLION }));
             }
             is_over(used).then(|| claim.block(rule, used, wanted))
         })

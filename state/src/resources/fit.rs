@@ -49,7 +49,7 @@ pub struct Fit {
 }
 
 /// The largest value up to `most` that passes, given that `least` does and that none passes above one that fails.
-fn largest(mut least: u32, mut most: u32, passes: impl Fn(u32) -> bool) -> u32 {
+pub fn largest(mut least: u32, mut most: u32, passes: impl Fn(u32) -> bool) -> u32 {
     let mut guess = most;
     while least < most {
         if passes(guess) {
@@ -115,6 +115,10 @@ impl Fit {
             .iter()
             .filter_map(|&node| fit.take(site, node, site.capacity(node), least).ok());
         let (each, tres) = (taken.reduce(Amount::least).unwrap_or_default(), &mut fit.least_tres);
+        let nodes_for = |all: u32, each: u32| all.div_ceil(each.max(1)).min(fit.shape.max_nodes);
+        tres.nodes = tres
+            .nodes
+            .max(nodes_for(fit.shape.tasks, most.tasks).max(nodes_for(fit.shape.gpus, most.gpus)).into());
         tres.cpus = tres.cpus.max(u64::from(each.cpus) * tres.nodes);
         tres.memory_mb = tres.memory_mb.max(each.memory_mb.saturating_mul(tres.nodes));
         fit
@@ -130,9 +134,16 @@ impl Fit {
         self.least.tasks.saturating_mul(self.shape.cpus_per_task)
     }
 
-    /// The same, but content with that many nodes.
-    pub fn wanting(&self, nodes: u32) -> Self {
-        Self { shape: Shape { wanted_nodes: nodes, ..self.shape.clone() }, ..self.clone() }
+    /// The same job, kept to that many nodes, which must be no fewer than its minimum.
+    pub fn on_at_most(&self, site: &Site, nodes: u32) -> Self {
+        Self::new(
+            site,
+            Shape {
+                wanted_nodes: self.shape.wanted_nodes.min(nodes),
+                max_nodes: nodes,
+                ..self.shape.clone()
+            },
+        )
     }
 
     /// Whether the node could ever run part of the job.

@@ -1,7 +1,6 @@
 //! Choosing a job's nodes, and laying its tasks out on them.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 
 use berth_proto as pb;
 
@@ -69,32 +68,46 @@ impl Fit {
         self.lay_out(site, self.choose(named, seen.into_iter().chain(others))?)
     }
 
-    /// Whether nodes with these rooms, roomiest first and each with its count, could hold the job.
-    pub fn could_hold(&self, rooms: impl Iterator<Item = (Room, u32)>) -> bool {
-        let mut sum = Sum::default();
-        for (room, count) in rooms {
-            sum.add(room, u64::from(count).min(u64::from(self.shape.max_nodes) - sum.nodes));
+    /// Whether nodes with these rooms, roomiest first and each with its count, might hold the job. For one
+    /// that counts both tasks and GPUs in all, each is tried apart.
+    pub fn could_hold(&self, rooms: impl Iterator<Item = (Room, u32)> + Clone) -> bool {
+        let best = |rooms: &mut dyn Iterator<Item = (Room, u32)>| {
+            let mut sum = Sum::default();
+            rooms.for_each(|(room, count)| {
+                sum.add(room, u64::from(count).min(u64::from(self.shape.max_nodes) - sum.nodes))
+            });
+            sum
+        };
+        let mut sum = best(&mut rooms.clone());
+        if self.shape.gpus != 0 {
+            let mut by_tasks: Vec<_> = rooms.collect();
+            by_tasks.sort_unstable_by_key(|(room, _)| Reverse(room.tasks));
+            sum.tasks = best(&mut by_tasks.into_iter()).tasks;
         }
         sum.holds(self, self.shape.min_nodes)
     }
 
-    /// Takes nodes until there are enough. At the most nodes allowed, a roomier one replaces the tightest.
+    /// Takes nodes until there are enough. With one too many, it drops the one that is missed least.
     fn choose(&self, mut chosen: Vec<Spot>, mut others: impl Iterator<Item = Spot>) -> Option<Vec<Spot>> {
-        let (shape, mut sum) = (&self.shape, Sum::default());
+        let (shape, required, mut sum) = (&self.shape, chosen.len(), Sum::default());
         chosen.iter().for_each(|spot| sum.add(spot.room, 1));
-        let (mut seen, mut kept) = (Vec::new(), BinaryHeap::new());
-        while chosen.len() < shape.max_nodes as usize && !sum.holds(self, shape.wanted_nodes) {
+        while required < shape.max_nodes as usize && !sum.holds(self, shape.wanted_nodes) {
             let Some(spot) = others.next() else { break };
-            kept.push((Reverse(spot.room), seen.len()));
-            seen.push(spot);
+            chosen.push(spot);
             sum.add(spot.room, 1);
             if sum.nodes > shape.max_nodes.into() {
-                sum.remove(kept.pop()?.0.0);
+                let short =
+                    |need: u32, have: u64, less: u32| u64::from(need).saturating_sub(have - u64::from(less));
+                let loss = |room: Room| {
+                    short(shape.tasks, sum.tasks, room.tasks) + short(shape.gpus, sum.gpus, room.gpus)
+                };
+                let at = (required..chosen.len())
+                    .rev()
+                    .min_by_key(|&at| (loss(chosen[at].room), chosen[at].room))?;
+                sum.remove(chosen.swap_remove(at).room);
             }
         }
-        sum.holds(self, shape.min_nodes).then_some(())?;
-        chosen.extend(kept.into_iter().filter_map(|(_, at)| seen.get(at)));
-        Some(chosen)
+        sum.holds(self, shape.min_nodes).then_some(chosen)
     }
 
     /// A task and one of the job's GPUs on every node, and the rest in blocks.

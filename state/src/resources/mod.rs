@@ -8,7 +8,7 @@ mod masks;
 mod shape;
 
 pub use amount::{Amount, GRES_KINDS};
-pub use fit::{Fit, Lack, Room};
+pub use fit::{Fit, Lack, Room, largest};
 pub(crate) use masks::Masks;
 pub(crate) use shape::licenses;
 pub use shape::{Shape, Sharing};

@@ -81,3 +81,21 @@ fn a_failure_runs_down_a_long_chain_without_recursion() {
     bench.run(first, 1);
     assert_eq!(bench.job(last).state, JobState::Cancelled);
 }
+
+#[test]
+fn a_delay_holds_back_only_its_own_alternative() {
+    let mut bench = Bench::new(site(1, 2));
+    let [slow, quick] = [(); 2].map(|()| bench.submit(ALICE, ask()));
+    let ids = [true, false].map(|any| {
+        let mut job = ask().after(Kind::After, slow).after(Kind::AfterOk, quick);
+        let all = job.0.dependencies.as_mut().unwrap();
+        (all.any, all.items[0].delay_s) = (any, 3600);
+        bench.submit(ALICE, job)
+    });
+    bench.run(slow, 0);
+    bench.run(quick, 0);
+    bench.pass_s(3599);
+    assert_eq!(ids.map(|id| reason(&bench, id)), [None, Some(Reason::Dependency)]);
+    bench.pass_s(1);
+    assert_eq!(reason(&bench, ids[1]), None);
+}

@@ -148,3 +148,35 @@ fn content_is_stored_once_and_goes_with_its_last_job() {
         assert_eq!((bench.state.knows(id), bench.state.contents().total_bytes()), (false, left));
     }
 }
+
+#[test]
+fn requests_that_would_cost_far_more_than_their_size_are_refused() {
+    let mut bench = Bench::new(site(1, 1));
+    let id = bench.submit(ALICE, ask().array(0, 3_999_999, 0));
+    let evens = pb::JobRef { id: id.0, tasks: vec![pb::Run { first: 0, last: 3_999_998, step: 2 }] };
+    assert_eq!(bench.cancel(ALICE, evens), [Cause::InvalidRequest]);
+    let jobs = vec![job_ref(id, &[(0, 99)]); 101];
+    assert_eq!(
+        bench.change(ALICE, Kind::Hold(pb::HoldJobs { jobs, as_user: true })),
+        [Cause::InvalidRequest]
+    );
+    let comment = Some("x".repeat(10_000));
+    let update = pb::UpdateJobs { jobs: vec![job_ref(id, &[])], comment, ..Default::default() };
+    assert_eq!(bench.change(ALICE, Kind::UpdateJobs(update)), [Cause::InvalidRequest]);
+    assert_eq!(bench.state.jobs().len(), 1);
+}
+
+#[test]
+fn a_result_that_comes_late_stays_in_the_queue_as_long_as_any_other() {
+    let mut bench = Bench::new(site(1, 1));
+    let id = bench.submit(ALICE, ask());
+    bench.start(id).unwrap();
+    bench.pass_s(3000);
+    bench.decide(Action::Finish(pb::Finish {
+        node: 0,
+        attempt: Some(bench.job(id).attempt_id()),
+        exit: None,
+    }));
+    bench.pass_s(299);
+    assert_eq!(bench.job(id).end, bench.job(id).start);
+}

@@ -1,5 +1,6 @@
 //! The history's rows and questions, and what it needs from a database.
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use berth_proto as pb;
@@ -14,6 +15,8 @@ use crate::{Error, Result};
 pub struct HistoryQuery {
     /// Ids of jobs or of whole arrays.
     pub jobs: Vec<u64>,
+    /// For some of those arrays, the first and last task that matter. Rows of several tasks always do.
+    pub tasks: BTreeMap<u64, (u32, u32)>,
     pub uids: Vec<u32>,
     /// Keeps attempts that ended at or after this time.
     pub since: Option<Time>,
@@ -22,6 +25,24 @@ pub struct HistoryQuery {
 }
 
 impl HistoryQuery {
+    /// Selects at least the attempts of these jobs and tasks.
+    pub fn of_jobs(jobs: &[pb::JobRef]) -> Self {
+        let mut tasks = BTreeMap::new();
+        for named in jobs {
+            let (first, last) = (
+                named.tasks.first().map_or(0, |run| run.first),
+                named.tasks.last().map_or(u32::MAX, |run| run.last),
+            );
+            let span: &mut (u32, u32) = tasks.entry(named.id).or_insert((first, last));
+            *span = (span.0.min(first), span.1.max(last));
+        }
+        Self { jobs: tasks.keys().copied().collect(), tasks, ..Self::default() }
+    }
+
+    pub(super) fn tasks_of(&self, array: u64) -> (u32, u32) {
+        self.tasks.get(&array).copied().unwrap_or((0, u32::MAX))
+    }
+
     /// The same query, with its lists sorted and free of repeats.
     pub(super) fn sorted(&self) -> Self {
         let mut query = self.clone();
@@ -55,6 +76,8 @@ pub struct Row {
     pub job: u64,
     /// Zero unless the job is part of an array.
     pub array: u64,
+    /// Unset for a row of several tasks.
+    pub task: Option<u32>,
     pub uid: u32,
     pub submit_ms: i64,
     pub end_ms: i64,
@@ -78,6 +101,7 @@ impl Row {
             sequence,
             job: job.id,
             array: job.array_id,
+            task: job.task,
             uid: job.owner.as_ref().map_or(0, |owner| owner.uid),
             submit_ms: job.submit_ms,
             end_ms: job.end_ms.unwrap_or(job.submit_ms),

@@ -19,29 +19,30 @@ const SCHEMA: &str = "
     CREATE TABLE attempts (
         log_index INTEGER NOT NULL, sequence INTEGER NOT NULL, job INTEGER NOT NULL, array INTEGER NOT NULL,
         uid INTEGER NOT NULL, submit_ms INTEGER NOT NULL, end_ms INTEGER NOT NULL, span INTEGER NOT NULL,
-        checksum INTEGER NOT NULL, body BLOB NOT NULL
+        checksum INTEGER NOT NULL, body BLOB NOT NULL, task INTEGER
     ) STRICT;
     CREATE UNIQUE INDEX by_log ON attempts (log_index, sequence);
     CREATE INDEX by_job ON attempts (job);
-    CREATE INDEX by_array ON attempts (array) WHERE array != 0;
+    CREATE INDEX by_array ON attempts (array, task) WHERE array != 0;
     CREATE INDEX by_time ON attempts (span, end_ms);
     CREATE INDEX by_user ON attempts (uid, span, end_ms);
     CREATE TABLE progress (position INTEGER NOT NULL) STRICT;
     INSERT INTO progress VALUES (0);";
-const INSERT: &str = "INSERT OR IGNORE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+const INSERT: &str = "INSERT OR IGNORE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
 
 /// `INDEXED BY` turns a query that its index cannot serve into an error, rather than a slow scan.
 macro_rules! select {
     ($rest:literal) => {
         concat!(
-            "SELECT log_index, sequence, job, array, uid, submit_ms, end_ms, checksum, body ",
+            "SELECT log_index, sequence, job, array, uid, submit_ms, end_ms, checksum, body, task ",
             "FROM attempts INDEXED BY ",
             $rest
         )
     };
 }
 const BY_JOB: &str = select!("by_job WHERE job = ?");
-const BY_ARRAY: &str = select!("by_array WHERE array = ? AND array != 0");
+const BY_TASK: &str = select!("by_array WHERE array = ? AND array != 0 AND task BETWEEN ? AND ?");
+const BY_GROUP: &str = select!("by_array WHERE array = ? AND array != 0 AND task IS NULL");
 const BY_TIME: &str = select!("by_time WHERE span = ? AND end_ms BETWEEN ? AND ?");
 const BY_USER: &str = select!("by_user WHERE span = ? AND end_ms BETWEEN ? AND ? AND uid = ?");
 const BY_LOG: &str =
@@ -127,6 +128,7 @@ fn read_row(row: &rusqlite::Row) -> Result<Row> {
         sequence: row.get(1)?,
         job: id(2)?,
         array: id(3)?,
+        task: row.get(9)?,
         uid: row.get(4)?,
         submit_ms: row.get(5)?,
         end_ms: row.get(6)?,
@@ -136,8 +138,10 @@ fn read_row(row: &rusqlite::Row) -> Result<Row> {
 
 /// Visits a little more than what matches.
 fn candidates(db: &Connection, query: &HistoryQuery, mut visit: impl FnMut(Row) -> ControlFlow<()>) -> Flow {
-    for id in query.jobs.iter().map(|id| [id.cast_signed()]) {
-        each(db, BY_ARRAY, id, &mut visit)?;
+    for &job in &query.jobs {
+        let (id, (first, last)) = ([job.cast_signed()], query.tasks_of(job));
+        each(db, BY_GROUP, id, &mut visit)?;
+        each(db, BY_TASK, params![id[0], first, last], &mut visit)?;
         each(db, BY_JOB, id, |row| if query.names(row.array) { Continue(()) } else { visit(row) })?;
     }
     if !query.jobs.is_empty() {
@@ -180,6 +184,7 @@ impl Archive for Sqlite {
                 span(row),
                 crc32fast::hash(&row.body),
                 &row.body[..],
+                row.task,
             ])?;
         }
         drop(insert);
