@@ -21,6 +21,8 @@ pub enum Error {
     Unkillable(PathBuf),
     #[error("the local socket failed: {0}")]
     Relay(#[from] tonic::transport::Error),
+    #[error("cannot listen for the streams of steps: {0}")]
+    Streams(io::Error),
     #[error(transparent)]
     Identity(#[from] berth_client::IdentityError),
 }

@@ -1,7 +1,8 @@
 //! The node daemon, its job supervisors and the local socket.
 //!
 //! ```text
-//! commands ── relay ──> controllers <── link ── books ── launcher ── supervisors ── jobs
+//! commands ── relay ──> controllers <── link ── books ── launcher ── supervisors ── scripts
+//! srun ── switchboard <── another node's switchboard <─────────────────┴─ shepherds ── tasks
 //! ```
 //!
 //! - An attempt starts at most once: its supervisor claims it in the spool first, and an agent learns
@@ -14,7 +15,6 @@ mod books;
 mod contain;
 mod emulate;
 mod error;
-mod frame;
 mod health;
 mod hooks;
 mod launcher;
@@ -22,14 +22,16 @@ mod link;
 mod pool;
 mod processes;
 mod relay;
+mod shepherd;
 mod spool;
 mod supervisor;
+mod switchboard;
 
 use std::collections::BTreeMap;
 use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
-use berth_client::{Controllers, Identity};
+use berth_client::{Controllers, Identity, frame};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 pub use crate::contain::SharedHost;
@@ -40,8 +42,10 @@ use crate::error::PathContext;
 pub use crate::hooks::task_hook;
 use crate::link::Link;
 use crate::pool::Pool;
+pub use crate::shepherd::{open_output, shepherd};
 use crate::spool::Spool;
 pub use crate::supervisor::supervise;
+use crate::switchboard::Ports;
 
 /// How long [`stop_jobs`] lets jobs answer TERM.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
@@ -56,17 +60,20 @@ pub struct Options {
     /// Each controller's id and `HOST:PORT`.
     pub members: BTreeMap<u64, String>,
     pub shared_host: Option<SharedHost>,
+    /// The `HOST:PORT` at which nodes reach `srun` on this host. Unset, the agent picks one.
+    pub streams: Option<String>,
 }
 
 /// Runs an agent until `shutdown`, which leaves its jobs running.
 pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
-    let Options { socket, spool, identity, members, shared_host } = options;
+    let Options { socket, spool, identity, members, shared_host, streams } = options;
     let socket = path::absolute(&socket).at(&socket)?;
     let open_files = raise_open_file_limit();
     let node = identity.peer().host.clone();
-    let controllers = Controllers::new(identity, members)?;
+    let controllers = Controllers::new(identity.clone(), members.clone())?;
     let spool = spool.as_deref().map(Spool::open).transpose()?;
     let listener = relay::listen(&socket)?;
+    let ports = Ports::open(&socket, streams.as_deref(), &members).await?;
     let jobs = async {
         let Some(spool) = spool else { return std::future::pending().await };
         let incarnation = spool.incarnation().to_owned();
@@ -80,6 +87,7 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result
     };
     tokio::select! {
         result = relay::serve(listener, controllers.clone()) => result,
+        result = ports.serve(identity, controllers.clone()) => result,
         result = jobs => result,
         () = shutdown => Ok(()),
     }

@@ -10,9 +10,10 @@ use std::time::Duration;
 use berth_client::{Controllers, Credentials, RowStream, ShortPath};
 use berth_proto as pb;
 use berth_proto::cluster_server::{Cluster, ClusterServer};
-use futures_util::stream;
-use nix::unistd::{Uid, geteuid};
+use futures_util::stream::{self, Stream};
+use nix::unistd::geteuid;
 use tokio::net::UnixListener;
+use tokio::net::unix::UCred;
 use tonic::transport::Server;
 use tonic::transport::server::UdsConnectInfo;
 use tonic::{Request, Response, Status};
@@ -45,34 +46,41 @@ pub fn listen(socket: &Path) -> Result<UnixListener, Error> {
     Ok(listener)
 }
 
-pub async fn serve(listener: UnixListener, controllers: Controllers) -> Result<(), Error> {
-    let connections = stream::unfold(listener, |listener| async {
+pub fn connections(listener: UnixListener) -> impl Stream<Item = io::Result<tokio::net::UnixStream>> {
+    stream::unfold(listener, |listener| async {
         let connection = listener.accept().await.map(|(connection, _)| connection);
         if let Err(error) = &connection {
             tracing::warn!("cannot accept a command's connection: {error}");
             tokio::time::sleep(ACCEPT_PAUSE).await;
         }
         Some((connection, listener))
-    });
-    let service = ClusterServer::new(Relay { controllers, own_uid: geteuid() })
-        .max_decoding_message_size(pb::MAX_MESSAGE_BYTES);
-    Ok(Server::builder().serve_with_incoming(service, connections).await?)
+    })
+}
+
+/// The user at the other end of a connection, if this agent serves them.
+pub fn caller(peer: Option<UCred>) -> Result<Credentials, Status> {
+    let peer = peer.ok_or_else(|| Status::unauthenticated("the kernel did not name the caller"))?;
+    let own = geteuid();
+    if !own.is_root() && peer.uid() != own.as_raw() {
+        return Err(Status::permission_denied(format!(
+            "this agent runs as uid {own}, and serves no other user"
+        )));
+    }
+    Ok(Credentials { uid: peer.uid(), gid: peer.gid() })
+}
+
+pub async fn serve(listener: UnixListener, controllers: Controllers) -> Result<(), Error> {
+    let service = ClusterServer::new(Relay { controllers }).max_decoding_message_size(pb::MAX_MESSAGE_BYTES);
+    Ok(Server::builder().serve_with_incoming(service, connections(listener)).await?)
 }
 
 struct Relay {
     controllers: Controllers,
-    own_uid: Uid,
 }
 
 impl Relay {
     fn caller<T>(&self, request: &Request<T>) -> Result<Credentials, Status> {
-        let peer = request.extensions().get::<UdsConnectInfo>().and_then(|info| info.peer_cred);
-        let peer = peer.ok_or_else(|| Status::unauthenticated("the kernel did not name the caller"))?;
-        if !self.own_uid.is_root() && peer.uid() != self.own_uid.as_raw() {
-            let cause = format!("this agent runs as uid {}, and serves no other user", self.own_uid);
-            return Err(Status::permission_denied(cause));
-        }
-        Ok(Credentials { uid: peer.uid(), gid: peer.gid() })
+        caller(request.extensions().get::<UdsConnectInfo>().and_then(|info| info.peer_cred))
     }
 }
 

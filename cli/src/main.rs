@@ -22,12 +22,14 @@ type Main = fn(Vec<OsString>) -> ExitCode;
 const SLURM_COMMANDS: &[(&str, Main)] = &[
     ("sacct", slurm::sacct::main),
     ("sacctmgr", slurm::sacctmgr::main),
+    ("salloc", slurm::salloc::main),
     ("sbatch", slurm::sbatch::main),
     ("scancel", slurm::scancel::main),
     ("scontrol", slurm::scontrol::main),
     ("sinfo", slurm::sinfo::main),
     ("sprio", slurm::sprio::main),
     ("squeue", slurm::squeue::main),
+    ("srun", slurm::srun::main),
     ("sshare", slurm::sshare::main),
 ];
 
@@ -41,6 +43,7 @@ fn main() -> ExitCode {
             end_quietly_on_closed_pipe();
             main(args.collect())
         }
+        None if word == "shepherd" => berth_agent::shepherd(args.next()),
         None if word == "supervise" => berth_agent::supervise(),
         None if word == "task-hook" => berth_agent::task_hook(args.collect()),
         None => cluster::main(),

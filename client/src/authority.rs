@@ -48,7 +48,7 @@ impl Authority {
     /// Makes a key, and a certificate that names the cluster and `peer`.
     pub fn issue(&self, peer: &Peer) -> Result<Identity, IdentityError> {
         let key = KeyPair::generate()?;
-        let mut params = CertificateParams::new([peer.role.server_name()])?;
+        let mut params = CertificateParams::new([peer.role.server_name(), peer.server_name()])?;
         params.distinguished_name = name(&self.cluster_id, peer.role.name(), &peer.host);
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages =

@@ -64,6 +64,15 @@ pub struct Peer {
     pub host: String,
 }
 
+impl Peer {
+    /// What a client demands of this one daemon's certificate. In hexadecimal, since a node's name need
+    /// not be fit for DNS.
+    pub fn server_name(&self) -> String {
+        let label = |part: &[u8]| part.iter().map(|byte| format!("{byte:02x}")).collect::<String>() + ".";
+        self.host.as_bytes().chunks(30).map(label).collect::<String>() + &self.role.server_name()
+    }
+}
+
 #[derive(Clone)]
 pub struct Identity {
     pub(crate) cluster_id: Arc<str>,

@@ -21,7 +21,7 @@ use tonic::transport::{Channel, Endpoint};
 use crate::controllers::LAST_RESORT;
 use crate::failure::{causes, describe, is_transient, may_have_applied, pause};
 use crate::metadata::host_time_ms;
-use crate::socket::{AgentStream, DEFAULT_SOCKET, SOCKET_VARIABLE};
+use crate::socket::{AgentStream, agent_socket};
 use crate::transport::with_large_windows;
 
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
@@ -64,7 +64,7 @@ impl Local {
                 }
             },
         };
-        Self::at(variable(SOCKET_VARIABLE).unwrap_or_else(|| DEFAULT_SOCKET.into()).into(), patience)
+        Self::at(agent_socket(), patience)
     }
 
     /// Uses the agent at `socket`, and keeps trying each call for `patience`.
@@ -82,9 +82,7 @@ impl Local {
 
     /// Applies a write at most once, however often it has to be sent.
     pub fn write(&self, kind: pb::write_request::Kind) -> Result<pb::Reply, Error> {
-        let random = || getrandom::u64().map_err(unreachable);
-        let id = pb::RequestId { high: random()?, low: random()?, issued_ms: host_time_ms() };
-        let write = pb::WriteRequest { id: Some(id), kind: Some(kind) };
+        let write = new_write(kind)?;
         let reply =
             self.retry(Effect::Writes, async |mut client| client.write(write.clone()).await)?.into_inner();
         match reply.refusals.iter().find(|refusal| refusal.cause() == pb::Cause::OutcomeUnknown) {
@@ -196,6 +194,13 @@ impl Local {
             None => describe(failure),
         }
     }
+}
+
+/// A write with an id of its own, which every try of it must carry.
+pub fn new_write(kind: pb::write_request::Kind) -> Result<pb::WriteRequest, Error> {
+    let random = || getrandom::u64().map_err(unreachable);
+    let id = pb::RequestId { high: random()?, low: random()?, issued_ms: host_time_ms() };
+    Ok(pb::WriteRequest { id: Some(id), kind: Some(kind) })
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -18,6 +18,13 @@ use tokio::net::UnixStream;
 pub const SOCKET_VARIABLE: &str = "BERTH_SOCKET";
 pub const DEFAULT_SOCKET: &str = "/run/berth/agent.sock";
 
+/// Where this process is to find its agent.
+pub fn agent_socket() -> PathBuf {
+    std::env::var_os(SOCKET_VARIABLE)
+        .filter(|path| !path.is_empty())
+        .map_or_else(|| DEFAULT_SOCKET.into(), Into::into)
+}
+
 /// A name for a socket that fits the 107 bytes of a socket address, however deep its directory lies.
 /// It is valid in this process until dropped.
 pub struct ShortPath {

@@ -59,10 +59,15 @@ impl Identity {
 
     /// A channel to the controller at `HOST:PORT`. Must be called within a runtime.
     pub fn channel(&self, address: &str) -> Result<Channel, IdentityError> {
+        self.channel_to(address, &Role::Controller.server_name())
+    }
+
+    /// A channel to the daemon whose certificate has this name.
+    pub fn channel_to(&self, address: &str, server_name: &str) -> Result<Channel, IdentityError> {
         let tls = ClientTlsConfig::new()
             .identity(self.key_pair())
             .ca_certificate(Certificate::from_pem(&*self.authority))
-            .domain_name(Role::Controller.server_name())
+            .domain_name(server_name)
             .timeout(HANDSHAKE_TIMEOUT);
         let endpoint = Endpoint::from_shared(format!("https://{address}"))
             .ok()

@@ -16,6 +16,10 @@ pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// A time limit, in seconds, that never runs out.
 pub const UNLIMITED: u32 = u32::MAX;
 
+/// The number of the step without tasks that runs a job's prolog and epilog, and keeps its private
+/// directories, on the nodes that do not run its script.
+pub const EXTERN_STEP: u32 = u32::MAX;
+
 impl Refusal {
     /// `detail` is one line for a person, with the numbers that matter.
     pub fn new(cause: Cause, detail: impl Into<String>) -> Self {

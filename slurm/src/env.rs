@@ -1,5 +1,7 @@
 //! The environment of a batch script: what was submitted, under the variables that Slurm documents.
 
+mod step;
+
 use std::fmt::Display;
 use std::io::Write;
 
@@ -104,7 +106,7 @@ impl Environment {
         block
     }
 
-    fn set(&mut self, name: &str, value: impl Display) {
+    pub fn set(&mut self, name: &str, value: impl Display) {
         self.set_bytes(name, value.to_string().as_bytes());
     }
 

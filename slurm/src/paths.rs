@@ -1,4 +1,4 @@
-//! The files behind a batch job's standard streams: Slurm's defaults and file name patterns.
+//! The files behind the standard streams of a batch job or a task: Slurm's defaults and file name patterns.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -28,7 +28,7 @@ impl Streams {
             if pattern.eq_ignore_ascii_case(b"none") {
                 return PathBuf::from("/dev/null");
             }
-            let name = expand(pattern, job, node);
+            let name = expand(pattern, job, node, None);
             Path::new(OsStr::from_bytes(&process.work_dir)).join(OsStr::from_bytes(&name))
         };
         let default: &[u8] = if job.array_id == 0 { b"slurm-%j.out" } else { b"slurm-%A_%a.out" };
@@ -39,8 +39,59 @@ impl Streams {
     }
 }
 
+/// One task of a step.
+#[derive(Clone, Copy)]
+pub struct Task {
+    pub step: u32,
+    pub node_index: u32,
+    pub rank: u32,
+}
+
+/// Where one of a step's streams goes, by the value of `--input`, `--output` or `--error`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Route<'a> {
+    Client,
+    Nowhere,
+    /// This rank's goes to the client, and the others' nowhere.
+    OneTask(u32),
+    /// The client opens the file.
+    OneFile(&'a [u8]),
+    /// Each task or node has a file.
+    Files(&'a [u8]),
+}
+
+impl<'a> Route<'a> {
+    pub fn of(pattern: &'a [u8]) -> Self {
+        let at = |number, node| {
+            expand(
+                pattern,
+                &pb::Job::default(),
+                Some(node),
+                Some(Task { step: 0, node_index: number, rank: number }),
+            )
+        };
+        match (pattern, str::from_utf8(pattern).ok().and_then(crate::values::number)) {
+            (_, Some(rank)) => Self::OneTask(rank),
+            (b"" | b"-" | b"all", _) => Self::Client,
+            (b"/dev/null", _) => Self::Nowhere,
+            _ if at(0, "a") == at(1, "b") => Self::OneFile(pattern),
+            _ => Self::Files(pattern),
+        }
+    }
+}
+
+/// The absolute path that a pattern gives for a task on `node`.
+pub fn of_task(pattern: &[u8], work_dir: &[u8], job: &pb::Job, node: &str, task: Task) -> PathBuf {
+    Path::new(OsStr::from_bytes(work_dir)).join(OsStr::from_bytes(&expand(
+        pattern,
+        job,
+        Some(node),
+        Some(task),
+    )))
+}
+
 /// Replaces the `%` symbols of a pattern. An unknown symbol stays, and a backslash anywhere turns all off.
-fn expand(pattern: &[u8], job: &pb::Job, node: Option<&str>) -> Vec<u8> {
+fn expand(pattern: &[u8], job: &pb::Job, node: Option<&str>, task: Option<Task>) -> Vec<u8> {
     let literal = pattern.contains(&b'\\');
     let mut name = Vec::with_capacity(pattern.len() + 16);
     let mut rest = pattern;
@@ -50,7 +101,7 @@ fn expand(pattern: &[u8], job: &pb::Job, node: Option<&str>) -> Vec<u8> {
             name.extend(rest.split_off_first());
         } else if byte == b'%'
             && !literal
-            && let Some((value, tail)) = symbol(rest, job, node)
+            && let Some((value, tail)) = symbol(rest, job, node, task)
         {
             name.extend_from_slice(value.as_bytes());
             rest = tail;
@@ -62,7 +113,12 @@ fn expand(pattern: &[u8], job: &pb::Job, node: Option<&str>) -> Vec<u8> {
 }
 
 /// The value of the symbol that `text` starts with, and what follows it.
-fn symbol<'a>(text: &'a [u8], job: &pb::Job, node: Option<&str>) -> Option<(String, &'a [u8])> {
+fn symbol<'a>(
+    text: &'a [u8],
+    job: &pb::Job,
+    node: Option<&str>,
+    task: Option<Task>,
+) -> Option<(String, &'a [u8])> {
     let (digits, text) = text.split_at(text.iter().position(|byte| !byte.is_ascii_digit())?);
     let width = digits.iter().fold(0, |width, digit| (width * 10 + usize::from(digit - b'0')).min(MAX_WIDTH));
     let padded = |number: u64| format!("{number:0width$}");
@@ -70,10 +126,12 @@ fn symbol<'a>(text: &'a [u8], job: &pb::Job, node: Option<&str>) -> Option<(Stri
     let value = match letter {
         b'%' => "%".to_owned(),
         b'A' if job.array_id != 0 => padded(job.array_id),
-        b'A' | b'J' | b'j' => padded(job.id),
+        b'J' => padded(job.id) + &task.map(|task| format!(".{}", task.step)).unwrap_or_default(),
+        b'A' | b'j' => padded(job.id),
         b'a' => padded(job.task.unwrap_or(NO_TASK).into()),
-        b'n' | b't' => padded(0),
-        b's' => "batch".to_owned(),
+        b'n' => padded(task.map_or(0, |task| task.node_index.into())),
+        b't' => padded(task.map_or(0, |task| task.rank.into())),
+        b's' => task.map_or_else(|| "batch".to_owned(), |task| padded(task.step.into())),
         b'N' => node?.split('.').next()?.to_owned(),
         b'u' => job.owner.as_ref()?.name.clone(),
         b'x' => job.spec.as_ref()?.name.clone(),

@@ -5,6 +5,7 @@ mod harness;
 
 mod failover;
 mod site;
+mod steps;
 mod workloads;
 
 use std::collections::BTreeMap;
@@ -40,6 +41,8 @@ enum Part {
     Run,
     /// Submitting, listing and cancelling a long queue
     Queue,
+    /// Starting tasks with srun, and piping data through them
+    Steps,
     /// From kill -9 of the leader to the next accepted job (berth only)
     Failover,
 }
@@ -58,7 +61,7 @@ fn main() {
     let wants = |part| options.parts.is_empty() || options.parts.contains(&part);
     let schedulers = [Site::berth, Site::slurm];
     let mut results = BTreeMap::<Measure, [Vec<f64>; 2]>::new();
-    for _ in 0..if wants(Part::Run) || wants(Part::Queue) { options.runs } else { 0 } {
+    for _ in 0..if wants(Part::Run) || wants(Part::Steps) || wants(Part::Queue) { options.runs } else { 0 } {
         for (column, start) in schedulers.iter().enumerate().take(if options.alone { 1 } else { 2 }) {
             let site = start();
             let mut record = |Figure(measure, value)| {
@@ -67,6 +70,9 @@ fn main() {
             };
             if wants(Part::Run) {
                 workloads::run(&site, &mut record);
+            }
+            if wants(Part::Steps) {
+                steps::run(&site, &mut record);
             }
             if wants(Part::Queue) {
                 workloads::queue(&site, options.jobs, &mut record);

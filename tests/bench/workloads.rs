@@ -24,6 +24,9 @@ pub enum Measure {
     FirstInstruction,
     ArrayTasks,
     SeparateJobs,
+    StepAlone,
+    StepInJob,
+    Pipe,
     OneSubmission,
     Submissions,
     FullListing,
@@ -42,6 +45,9 @@ impl Measure {
             Self::FirstInstruction => "From `sbatch` to the job's first instruction, ms",
             Self::ArrayTasks => "Array tasks run, a second",
             Self::SeparateJobs => "Separate jobs submitted and run, a second",
+            Self::StepAlone => "`srun true`, ms",
+            Self::StepInJob => "`srun true` inside a job, ms",
+            Self::Pipe => "1 GB through `srun cat`, MB a second",
             Self::OneSubmission => "One `sbatch`, ms",
             Self::Submissions => "Eight `sbatch` loops, jobs a second",
             Self::FullListing => "List the queue, ms",
@@ -54,12 +60,15 @@ impl Measure {
     }
 
     pub fn more_is_better(self) -> bool {
-        matches!(self, Self::ArrayTasks | Self::SeparateJobs | Self::Submissions | Self::ContendedListings)
+        matches!(
+            self,
+            Self::ArrayTasks | Self::SeparateJobs | Self::Pipe | Self::Submissions | Self::ContendedListings
+        )
     }
 }
 
 /// Milliseconds from starting the command to its exit.
-fn timed(command: &mut Command) -> f64 {
+pub fn timed(command: &mut Command) -> f64 {
     command.stdout(Stdio::null());
     let began = Instant::now();
     assert!(command.status().unwrap().success(), "{command:?} failed");

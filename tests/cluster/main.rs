@@ -12,12 +12,14 @@ mod input;
 mod jobs_on_nodes;
 mod listings;
 mod lost_replies;
+mod mpi;
 mod node_loss;
 mod placement;
 mod policy;
 mod power_cut;
 mod reads;
 mod reservations;
+mod steps;
 mod up_and_down;
 mod waiting;
 

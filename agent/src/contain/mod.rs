@@ -23,4 +23,4 @@ mod warden;
 
 pub use cell::{Cell, clear, kill};
 pub use door::Door;
-pub use warden::{SharedHost, Warden};
+pub use warden::{SharedHost, Warden, bits};

@@ -36,7 +36,7 @@ pub struct Warden {
     settings: pb::NodeSettings,
 }
 
-fn bits(mask: &[u8]) -> impl Iterator<Item = usize> {
+pub fn bits(mask: &[u8]) -> impl Iterator<Item = usize> {
     (0..mask.len() * 8).filter(|bit| mask.get(bit / 8).is_some_and(|byte| byte >> (bit % 8) & 1 == 1))
 }
 
@@ -75,6 +75,10 @@ impl Warden {
 
     pub fn settings(&self) -> &pb::NodeSettings {
         &self.settings
+    }
+
+    pub fn node(&self) -> &pb::NodeDef {
+        &self.node
     }
 
     pub fn commands_dir(&self) -> Option<&Path> {

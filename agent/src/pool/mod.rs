@@ -8,7 +8,7 @@ mod assignment;
 mod results;
 mod tether;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::fmt::Display;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -29,7 +29,9 @@ use crate::link::until;
 use crate::processes::Mark;
 use crate::spool::{Slot, Spool};
 
-/// Idle supervisors retire after this long, all but one.
+/// `srun` outside a job takes two supervisors at once: one for its job and one for its step.
+const SPARES: usize = 2;
+/// Idle supervisors retire after this long, all but the spares.
 const RETIREMENT: Duration = Duration::from_secs(10);
 /// Once the last idle supervisor is taken, another is started after this pause, out of the job's way.
 const SPARE_DELAY: Duration = Duration::from_millis(50);
@@ -74,6 +76,8 @@ pub struct Pool {
     spare_due: Option<Instant>,
     waiting: VecDeque<(Attempt, Box<pb::Launch>)>,
     ended: VecDeque<(Attempt, pb::Exit)>,
+    /// What runs, or has failed, a prolog. Its job's steps wait.
+    in_prolog: BTreeSet<Attempt>,
     news: UnboundedReceiver<News>,
     newsroom: UnboundedSender<News>,
     health: Health,
@@ -102,6 +106,7 @@ impl Pool {
             spare_due: Some(Instant::now()),
             waiting: VecDeque::new(),
             ended: VecDeque::new(),
+            in_prolog: BTreeSet::new(),
             news,
             newsroom,
             health: Health::new(notices.clone()),
@@ -152,7 +157,7 @@ impl Pool {
     /// Hands waiting attempts to idle supervisors.
     fn dispatch(&mut self) {
         while let Some(&(mark, _)) = self.idle.back()
-            && let Some((attempt, launch)) = self.waiting.pop_front()
+            && let Some((attempt, launch)) = self.next_in_line().and_then(|place| self.waiting.remove(place))
         {
             let control = launch.job.as_ref().and_then(|job| job.course.as_ref()?.control.clone());
             // The node's word of its shortfall, which drains it, has crossed this order.
@@ -163,6 +168,9 @@ impl Pool {
             {
                 Ok(assignment) => {
                     self.idle.pop_back();
+                    if assignment.hooks.as_ref().is_some_and(|hooks| !hooks.prolog.is_empty()) {
+                        self.in_prolog.insert(attempt);
+                    }
                     self.entrust(mark, attempt);
                     self.instruct(attempt, Kind::Assignment(assignment));
                     control.into_iter().for_each(|control| self.instruct(attempt, Kind::Control(control)));
@@ -173,9 +181,18 @@ impl Pool {
                 self.spare_due.get_or_insert_with(|| Instant::now() + SPARE_DELAY);
             }
         }
-        while !self.waiting.is_empty() && self.starting.is_none() {
+        while self.next_in_line().is_some() && self.starting.is_none() {
             self.grow();
         }
+    }
+
+    fn next_in_line(&self) -> Option<usize> {
+        let is_held = |part: Attempt| {
+            [None, Some(pb::EXTERN_STEP)]
+                .iter()
+                .any(|&step| self.in_prolog.contains(&Attempt { step, ..part }))
+        };
+        self.waiting.iter().position(|&(attempt, _)| !is_held(attempt))
     }
 
     fn entrust(&mut self, mark: Mark, attempt: Attempt) {
@@ -204,6 +221,11 @@ impl Pool {
             Duty::None if gone => self.free(from),
             Duty::None | Duty::Keeps => {}
             Duty::Runs(attempt) => {
+                if claim.in_prolog {
+                    self.in_prolog.insert(attempt);
+                } else if claim.attempt == Some(attempt.into()) && claim.exit.is_none() {
+                    self.in_prolog.remove(&attempt);
+                }
                 self.health.set_stuck(attempt, if gone { "" } else { &claim.stuck });
                 claim.measurement.map(|measurement| self.notices.send(Notice::Measurement(measurement)));
                 let result = claim.exit.filter(|_| claim.attempt == Some(attempt.into()));
@@ -244,7 +266,7 @@ impl Pool {
     }
 
     fn retirement_due(&self) -> Option<Instant> {
-        self.idle.front().filter(|_| self.idle.len() > 1).map(|&(_, since)| since + RETIREMENT)
+        self.idle.front().filter(|_| self.idle.len() > SPARES).map(|&(_, since)| since + RETIREMENT)
     }
 
     fn place_in_line(&self, attempt: Attempt) -> Option<usize> {
@@ -285,6 +307,7 @@ impl Launcher for Pool {
                 }
             }
             Action::Forget => {
+                self.in_prolog.remove(&attempt);
                 self.release(attempt);
                 if let Err(error) = self.results.forget(attempt) {
                     tracing::warn!("{error}");

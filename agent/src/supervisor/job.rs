@@ -129,6 +129,15 @@ impl Job {
         self.abandoned
     }
 
+    /// True until the script starts, so also if the prolog fails.
+    pub fn is_in_prolog(&self) -> bool {
+        match &self.phase {
+            Phase::Prolog(..) => true,
+            Phase::Script(_) => false,
+            Phase::Epilog(_, exit) | Phase::Over(exit) => exit.never_ran,
+        }
+    }
+
     /// Names a process that will not die.
     pub fn stuck(&self) -> Option<String> {
         let Phase::Script(run) = &self.phase else { return None };

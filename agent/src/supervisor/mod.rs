@@ -4,7 +4,7 @@
 //! keeps time, reaps and talks to the agent, and never waits on anything of a user's. A second thread,
 //! in [`starter`], is the one that a hung directory or file system may hold up.
 
-mod child;
+pub mod child;
 mod clock;
 mod job;
 mod login;
@@ -32,6 +32,8 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{dup2_stdin, setsid};
 
 use self::job::{Job, Reason};
+pub use self::note::cancellation;
+pub use self::run::exit_of;
 use self::starter::Starter;
 use crate::contain::Cell;
 use crate::launcher::node_fault;
@@ -105,7 +107,9 @@ impl Supervisor {
             return self.finish(exit);
         }
         let (stuck, measurement) = (job.stuck().unwrap_or_default(), job.measurement());
-        if stuck != self.claim.stuck || measurement.is_some() {
+        let in_prolog = job.is_in_prolog();
+        let was_in_prolog = std::mem::replace(&mut self.claim.in_prolog, in_prolog);
+        if was_in_prolog != in_prolog || stuck != self.claim.stuck || measurement.is_some() {
             (self.claim.stuck, self.claim.measurement) = (stuck, measurement);
             self.tell_agent();
             self.claim.measurement = None;
@@ -166,7 +170,12 @@ impl Supervisor {
     }
 
     fn begin(&mut self, assignment: pb::Assignment) {
-        let traces = assignment.confinement.as_ref().map(Cell::traces).unwrap_or_default();
+        let mut traces = assignment.confinement.as_ref().map(Cell::traces).unwrap_or_default();
+        // The job's private directories outlast its numbered steps.
+        if assignment.attempt.and_then(|attempt| attempt.step).is_some_and(|number| number != pb::EXTERN_STEP)
+        {
+            traces.directories.clear();
+        }
         self.claim =
             pb::Claim { attempt: assignment.attempt, traces: Some(traces.clone()), ..Default::default() };
         match self.write_claim() {

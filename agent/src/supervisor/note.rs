@@ -14,14 +14,32 @@ use jiff::tz::TimeZone;
 use super::child;
 use super::job::Reason;
 use super::starter::Start;
+use crate::shepherd::warn_of_stop;
 
 /// How long a slow file system may put off the signals that the note announces.
 const PATIENCE: Duration = Duration::from_secs(1);
 
+/// A shepherd passes the note on to its client itself.
 pub fn stopped(start: &Arc<Start>, reason: &Reason) {
-    let (id, node) = (start.assignment.attempt.unwrap_or_default().job, &start.assignment.node);
+    let (job, state) = (&start.assignment, ending(reason));
+    match start.script().filter(|_| job.shepherd) {
+        Some(shepherd) => warn_of_stop(shepherd, state),
+        None => write(start, &cancellation(job.attempt.unwrap_or_default(), &job.node, state)),
+    }
+}
+
+/// For a job, or a step, that is to end in this state.
+pub fn cancellation(id: pb::AttemptId, node: &str, state: pb::JobState) -> String {
+    let what = id.step.map_or_else(|| format!("JOB {}", id.job), |step| format!("STEP {}.{step}", id.job));
     let now = format_date(Timestamp::now().as_millisecond(), &TimeZone::system());
-    write(start, &format!("*** JOB {id} ON {node} CANCELLED AT {now}{} ***", cause(reason)));
+    let cause = match state {
+        pb::JobState::Timeout => " DUE TO TIME LIMIT",
+        pb::JobState::NodeFail => " DUE TO NODE FAILURE",
+        pb::JobState::Preempted => " DUE TO PREEMPTION",
+        pb::JobState::Requeued => " DUE TO JOB REQUEUE",
+        _ => "",
+    };
+    format!("*** {what} ON {node} CANCELLED AT {now}{cause} ***")
 }
 
 pub fn out_of_memory(start: &Arc<Start>, kills: u32) {
@@ -51,17 +69,10 @@ fn write(start: &Arc<Start>, text: &str) {
     }
 }
 
-fn cause(reason: &Reason) -> &'static str {
-    let verdict = match reason {
-        Reason::TimeLimit => return " DUE TO TIME LIMIT",
-        Reason::Shutdown | Reason::Ordered(None) => return " DUE TO NODE FAILURE",
-        Reason::Ordered(Some(verdict)) => verdict,
-    };
-    match verdict.state() {
-        pb::JobState::Timeout => cause(&Reason::TimeLimit),
-        pb::JobState::NodeFail => cause(&Reason::Shutdown),
-        pb::JobState::Preempted => " DUE TO PREEMPTION",
-        _ if verdict.requeue => " DUE TO JOB REQUEUE",
-        _ => "",
+fn ending(reason: &Reason) -> pb::JobState {
+    match reason {
+        Reason::TimeLimit => pb::JobState::Timeout,
+        Reason::Shutdown | Reason::Ordered(None) => pb::JobState::NodeFail,
+        Reason::Ordered(Some(verdict)) => verdict.state(),
     }
 }

@@ -145,12 +145,17 @@ impl Run {
         if let Some(warning) = self.warning.take_if(|_| is_due) {
             tell_script(warning.signal);
         }
+        let is_step = self.start.assignment.attempt.is_some_and(|attempt| attempt.step.is_some());
         for signal in &control.signals {
             if signal.serial <= self.delivered {
                 continue;
             }
             self.delivered = signal.serial;
             match signal.reach() {
+                // An allocation has no script, and its shepherd must outlive any signal.
+                _ if self.start.assignment.shepherd && !is_step => {}
+                pb::Reach::Steps if is_step => self.cell.signal(signal.number as i32),
+                pb::Reach::Script if is_step => {}
                 pb::Reach::Script if !signal.is_warning || self.warning.take().is_some() => {
                     tell_script(signal.number);
                 }
@@ -204,7 +209,7 @@ impl Run {
     }
 }
 
-fn exit_of(status: i32) -> pb::Exit {
+pub fn exit_of(status: i32) -> pb::Exit {
     if libc::WIFSIGNALED(status) {
         pb::Exit { signal: libc::WTERMSIG(status) as u32, ..Default::default() }
     } else {

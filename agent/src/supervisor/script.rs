@@ -67,6 +67,9 @@ fn explain_exec(cause: Errno) -> [&'static str; 3] {
 /// The program to run, and its arguments from the zeroth.
 fn command(start: &Start, script: &Path) -> io::Result<(CString, Vec<CString>)> {
     let script = CString::new(script.as_os_str().as_bytes())?;
+    if start.assignment.shepherd {
+        return Ok((CString::new(hooks::PROGRAM)?, vec![c"berth".into(), c"shepherd".into(), script]));
+    }
     let given = start.assignment.arguments.iter().cloned().map(CString::new);
     let own = [Ok(script.clone())].into_iter().chain(given).collect::<Result<Vec<_>, _>>()?;
     let site = start.assignment.hooks.clone().unwrap_or_default();

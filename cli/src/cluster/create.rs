@@ -127,7 +127,16 @@ fn create_daemon(
     let socket = serves_users.then(|| SOCKET.into());
     settings::write(
         &home.join(SETTINGS),
-        &AgentSettings { identity, socket, spool, emulate, pid_file, shared_host, controllers },
+        &AgentSettings {
+            identity,
+            socket,
+            spool,
+            emulate,
+            pid_file,
+            shared_host,
+            streams: None,
+            controllers,
+        },
     )
 }
 

@@ -71,6 +71,7 @@ pub fn agent(file: &Path) -> Result<()> {
     });
     let options = berth_agent::Options {
         shared_host: shared_host.transpose()?,
+        streams: settings.streams,
         socket: base.join(settings.socket.unwrap_or_else(|| DEFAULT_SOCKET.into())),
         spool: settings.spool.map(|spool| base.join(spool)),
         identity,

@@ -48,6 +48,8 @@ pub struct AgentSettings {
     pub emulate: Option<PathBuf>,
     pub pid_file: Option<PathBuf>,
     pub shared_host: Option<SharedHost>,
+    /// Where nodes reach `srun` on this host, as `HOST:PORT`.
+    pub streams: Option<String>,
     pub controllers: Members,
 }
 

@@ -3,13 +3,16 @@
 mod listing;
 pub mod sacct;
 pub mod sacctmgr;
+pub mod salloc;
 pub mod sbatch;
 pub mod scancel;
 pub mod scontrol;
 pub mod sinfo;
 pub mod sprio;
 pub mod squeue;
+pub mod srun;
 pub mod sshare;
+mod submission;
 mod test_only;
 
 use std::env;

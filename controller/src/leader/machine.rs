@@ -192,6 +192,9 @@ impl<R, S: Clone> Leader<R, S> {
             if let Event::Mail(job, kind) = event {
                 self.batch.mail.extend(Letter::about(&self.state, job, *kind));
             }
+            for (node, order) in orders::for_parts(event) {
+                self.outbox.entry(node).or_default().push(order);
+            }
             // A node that is away gets its orders when it says hello.
             for node in orders::addressees(event).into_iter().filter(|node| self.sessions.contains_key(node))
             {

@@ -45,6 +45,11 @@ fn describe(state: &State, job: &Job) -> pb::Launch {
 
 fn launch_step(state: &State, job: &Job, step: &pb::Step) -> Kind {
     let mut launch = pb::Launch { step: Some(step.clone()), ..describe(state, job) };
+    launch
+        .job
+        .iter_mut()
+        .flat_map(|job| &mut job.course)
+        .for_each(|course| course.control = job.control_of(step));
     // The allocation's secret is for its first node alone.
     launch.job.iter_mut().flat_map(|job| &mut job.spec).for_each(|spec| spec.client = None);
     Kind::Launch(launch)
@@ -96,6 +101,19 @@ pub fn for_event(state: &State, event: &Event) -> Option<pb::Order> {
     Some(order(key(&job.attempt_id()), kind))
 }
 
+/// Passes a change of a job's control on to the parts of its steps.
+pub fn for_parts(event: &Event) -> Vec<(NodeId, pb::Order)> {
+    let Event::Controlled(job) = event else { return Vec::new() };
+    let steps = job.running_steps().filter_map(|step| Some((step, control_step(job, step)?)));
+    steps
+        .flat_map(|(step, order)| step.running_on.iter().map(move |&node| (NodeId(node), order.clone())))
+        .collect()
+}
+
+fn control_step(job: &Job, step: &pb::Step) -> Option<pb::Order> {
+    Some(order(of_step(job, step.number), Kind::Control(job.control_of(step)?)))
+}
+
 /// A step that is stopped on its own, or whose script has ended, is simply cancelled.
 fn stop_step(job: &Job) -> pb::Stop {
     let cancelled = pb::Verdict { state: pb::JobState::Cancelled.into(), ..pb::Verdict::default() };
@@ -120,12 +138,16 @@ pub fn reconcile(
         orders.extend(job.control().map(|control| order(attempt, Kind::Control(control.clone()))));
     }
     for job in state.jobs_on(node) {
-        for step in job.running_steps().filter(|step| step.running_on.contains(&node.0)) {
+        let mut steps: Vec<_> =
+            job.running_steps().filter(|step| step.running_on.contains(&node.0)).collect();
+        // The others wait for its prolog only if they come after it.
+        steps.sort_by_key(|step| step.number != pb::EXTERN_STEP);
+        for step in steps {
             let part = of_step(job, step.number);
             match (held.remove(&part), step.stopping) {
                 (_, true) => orders.push(order(part, Kind::Stop(stop_step(job)))),
                 (false, false) => orders.push(order(part, launch_step(state, job, step))),
-                (true, false) => {}
+                (true, false) => orders.extend(control_step(job, step)),
             }
         }
     }

@@ -27,7 +27,7 @@ use crate::text::printable;
 /// The most that a configuration may hold, with all that it includes.
 const MAX_FILE_BYTES: usize = 16 << 20;
 
-pub(crate) const MAX_NODES: usize = 100_000;
+pub const MAX_NODES: usize = 100_000;
 
 const DEFAULT_CLUSTER: &str = "berth";
 const DEFAULT_PARTITION: &str = "batch";

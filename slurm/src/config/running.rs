@@ -53,6 +53,7 @@ pub(super) fn from_toml(section: &mut Section, schedules_memory: bool) -> Result
         system_memory_mb: section.take("system_memory", zero_or_size)?,
         max_requeues: section.number("max_requeues", 0..=1_000_000)?.unwrap_or(default.max_requeues),
         mail_program: section.take("mail_program", path)?.unwrap_or(default.mail_program.clone()),
+        mpi: section.take("mpi", crate::options::parse_mpi)?.unwrap_or_default().into(),
         mail_domain: section.take("mail_domain", parse_name)?.unwrap_or_default(),
         ..default
     })

@@ -59,7 +59,7 @@ pub(super) const CLUSTER: &[Keys] = &[
         "AllowSpecResourcesUsage BcastExclude BcastParameters CpuFreqGovernors \
          FairShareDampeningFactor HealthCheckNodeState InactiveLimit \
          InteractiveStepOptions KillOnBadExit LaunchParameters MaxStepCount \
-         MCSParameters MpiDefault MpiParams PowerParameters PrEpParameters PriorityParameters \
+         MCSParameters MpiParams PowerParameters PrEpParameters PriorityParameters \
          PrioritySiteFactorParameters PrologFlags RebootProgram ResumeFailProgram \
          ResumeProgram ResumeRate ResumeTimeout ScronParameters SuspendExcNodes SuspendExcParts \
          SuspendProgram SuspendRate SuspendTimeout SwitchParameters TaskPluginParam TopologyParam WaitTime \

@@ -71,6 +71,7 @@ pub(super) fn settings(cluster: &mut Section, file: &Place) -> Result<NodeSettin
         unkillable_s: cluster.number("UnkillableStepTimeout", 1..=65_533)?.unwrap_or(default.unkillable_s),
         max_requeues: cluster.number("MaxBatchRequeue", 0..=1_000_000)?.unwrap_or(default.max_requeues),
         mail_program: cluster.take("MailProg", path)?.unwrap_or(default.mail_program.clone()),
+        mpi: cluster.take("MpiDefault", crate::options::parse_mpi)?.unwrap_or_default().into(),
         mail_domain: cluster.take("MailDomain", parse_name)?.unwrap_or_default(),
         ..default
     };

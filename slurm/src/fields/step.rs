@@ -17,7 +17,11 @@ impl<'a> JobRow<'a> {
     /// The rows of those that still run, in the order of `squeue`.
     pub fn running_steps(self) -> impl Iterator<Item = Self> {
         let script = (self.job.script_node().is_some() && !self.job.is_allocation()).then_some(self);
-        self.job.running_steps().map(move |step| Self { step: Some(step), ..self }).chain(script)
+        self.job
+            .running_steps()
+            .filter(|step| step.number != pb::EXTERN_STEP)
+            .map(move |step| Self { step: Some(step), ..self })
+            .chain(script)
     }
 
     /// What follows the dot in the step's id.

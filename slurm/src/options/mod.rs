@@ -7,6 +7,7 @@ mod export;
 mod resources;
 mod row;
 mod set;
+mod step;
 pub mod table;
 
 use std::collections::HashSet;
@@ -17,6 +18,7 @@ use std::path::PathBuf;
 
 use berth_proto as pb;
 pub use export::Export;
+pub use step::{StepOptions, parse_mpi, srun_variables};
 
 use crate::getopt::{self, Takes};
 use crate::refusal;
@@ -153,6 +155,7 @@ pub struct Options {
     pub test_only: bool,
     pub wait: bool,
     pub information: Option<Information>,
+    pub step: StepOptions,
 }
 
 impl Options {

@@ -7,14 +7,34 @@ use berth_proto::memory::Kind;
 use berth_proto::{Cause, Per};
 
 use super::row::{harmless, put, refused, sets};
-use super::{Complaint, Export, Information, JobOption, resources, set};
+use super::{Complaint, Export, Information, JobOption, resources, set, step};
 use crate::values::{
     parse_begin, parse_bool, parse_dependencies, parse_licenses, parse_time_limit, split_list,
 };
 
 /// The options of `sbatch`.
 pub fn sbatch() -> impl Iterator<Item = &'static JobOption> + Clone {
-    [JOB, RESOURCES, BATCH, COMMAND].into_iter().flatten()
+    of_any_job().chain(BATCH)
+}
+
+/// The options of `salloc`.
+pub fn salloc() -> impl Iterator<Item = &'static JobOption> + Clone {
+    [step::SALLOC, step::ALLOCATION]
+        .into_iter()
+        .flatten()
+        .chain(of_any_job().filter(|opt| opt.long != "test-only"))
+}
+
+/// The options of `srun`.
+pub fn srun() -> impl Iterator<Item = &'static JobOption> + Clone {
+    let files =
+        BATCH.iter().filter(|opt| ["error", "export", "input", "open-mode", "output"].contains(&opt.long));
+    let shared = of_any_job().filter(|opt| step::SRUN.iter().all(|own| own.long != opt.long));
+    [step::SRUN, step::ALLOCATION].into_iter().flatten().chain(files).chain(shared)
+}
+
+fn of_any_job() -> impl Iterator<Item = &'static JobOption> + Clone {
+    [JOB, RESOURCES, COMMAND].into_iter().flatten()
 }
 
 const BURST_BUFFERS: &str = "berth has no burst buffers";

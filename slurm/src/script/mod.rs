@@ -3,6 +3,7 @@
 mod directives;
 mod line_ends;
 
+pub(crate) use directives::split_words;
 pub use directives::{Header, Ignored};
 
 pub struct Script {

@@ -10,7 +10,7 @@ use crate::{Job, JobId, Phase, Time};
 
 /// How many signals wait for a node that is out of touch. An older one is then lost.
 const KEPT_SIGNALS: usize = 16;
-const MAX_SIGNAL: u32 = 64;
+pub(super) const MAX_SIGNAL: u32 = 64;
 const TERM: u32 = 15;
 
 const MILESTONES: [(u32, MailType); 3] =
@@ -51,10 +51,14 @@ impl Job {
     }
 
     fn add_signal(&mut self, number: u32, reach: pb::Reach, is_warning: bool) {
+        self.push_signal(pb::Signal { number, reach: reach.into(), is_warning, ..Default::default() });
+    }
+
+    pub(super) fn push_signal(&mut self, signal: pb::Signal) {
         let signals = &mut self.control_mut().signals;
         let serial = signals.last().map_or(1, |last| last.serial.saturating_add(1));
         signals.drain(..signals.len().saturating_sub(KEPT_SIGNALS - 1));
-        signals.push(pb::Signal { serial, number, reach: reach.into(), is_warning });
+        signals.push(pb::Signal { serial, ..signal });
     }
 
     /// Gives notice of preemption: the job's own warning, or else TERM to its steps.
@@ -183,7 +187,8 @@ impl Step<'_> {
         for job in &suspended {
             let mut job = Job { state: JobState::Running, ..Job::clone(job) };
             job.end_suspension(self.now());
-            self.put_controlled(job);
+            self.put_controlled(job.clone());
+            self.settle_steps(job);
         }
         suspended
             .first()
@@ -208,8 +213,22 @@ impl Step<'_> {
             .job(JobId(attempt.job))
             .filter(|job| job.attempt == attempt.attempt && job.phase() == Phase::Active);
         let mut job = Job::clone(job.ok_or_else(|| Refusal::new(Cause::Stale, "that attempt is over"))?);
-        let course = job.course_mut();
-        (course.usage, course.measured) = (measurement.usage, measurement.serial);
+        match attempt.step.and_then(|number| job.step(number)).map(|step| pb::Step::clone(step)) {
+            Some(step) => {
+                let so_far = Some(&step).filter(|step| step.measured == measurement.serial);
+                let usage = so_far
+                    .and_then(|step| step.usage)
+                    .into_iter()
+                    .chain(measurement.usage)
+                    .reduce(pb::Usage::joined);
+                let measured_on = so_far.map_or(0, |step| step.measured_on).saturating_add(1);
+                job.steps_mut().put(pb::Step { usage, measured: measurement.serial, measured_on, ..step });
+            }
+            None => {
+                let course = job.course_mut();
+                (course.usage, course.measured) = (measurement.usage, measurement.serial);
+            }
+        }
         self.put(job);
         Ok(())
     }

@@ -88,8 +88,7 @@ impl Step<'_> {
         let mut job = Job::clone(job.ok_or_else(|| stale("the node does not run that attempt"))?);
         let exit = finish.exit.clone().unwrap_or_default();
         if let Some(number) = attempt.step {
-            self.finish_part(&mut job, number, NodeId(finish.node), &exit);
-            self.settle_steps(job);
+            self.finish_step(job, number, NodeId(finish.node), &exit);
             return Ok(());
         }
         let end = job.start.map_or(self.now(), |start| start.plus_ms(exit.run_ms).min(self.now()));
@@ -97,7 +96,9 @@ impl Step<'_> {
         let verdict = job.verdict.unwrap_or_else(|| match &exit {
             pb::Exit { lost: true, .. } => node_failure(&job),
             // Even a job that must not run twice may have its first run elsewhere.
-            pb::Exit { never_ran: true, .. } => pb::Verdict { requeue: true, ..node_failure(&job) },
+            pb::Exit { never_ran: true, .. } => {
+                pb::Verdict { requeue: !job.is_allocation(), ..node_failure(&job) }
+            }
             pb::Exit { timed_out: true, .. } => plain(JobState::Timeout),
             pb::Exit { oom_kills: 1.., .. } => plain(JobState::OutOfMemory),
             pb::Exit { code: 0, signal: 0, failure, .. } if failure.is_empty() => plain(JobState::Completed),

@@ -101,7 +101,8 @@ impl Step<'_> {
         let job = self.put(job);
         self.news.push_back(job.clone());
         self.mail_start(&job);
-        self.events.push(Event::Started(job));
+        self.events.push(Event::Started(job.clone()));
+        self.start_extern(&job);
         Ok(())
     }
 

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use berth_proto::{self as pb, Cause, JobState, Refusal};
+use berth_proto::{self as pb, Cause, EXTERN_STEP, JobState, Refusal};
 use prost::Message;
 
+use super::control::MAX_SIGNAL;
+use super::lifecycle::node_failure;
 use super::{Event, Step};
 use crate::access::Actor;
 use crate::steps::{Free, MAX_STEP_BYTES, MAX_STEPS, place};
@@ -62,6 +64,29 @@ impl State {
 }
 
 impl Step<'_> {
+    /// Only a site with something to do on every node of a job pays for this.
+    pub(super) fn start_extern(&mut self, job: &Job) {
+        let settings = &self.state.site.node_settings;
+        let has_hooks =
+            settings.hooks.as_ref().is_some_and(|hooks| !hooks.prolog.is_empty() || !hooks.epilog.is_empty());
+        let others = job.shares.get(1..).unwrap_or_default();
+        if !others.is_empty() && (has_hooks || !settings.private_tmp.is_empty()) {
+            let mut job = job.clone();
+            let step =
+                self.started(&job, pb::Step { number: EXTERN_STEP, ..Default::default() }, others.to_vec());
+            job.steps_mut().put(step);
+            let job = self.put(job);
+            self.events.push(Event::Step(job, EXTERN_STEP, StepChange::Started));
+        }
+    }
+
+    fn started(&self, job: &Job, step: pb::Step, shares: Vec<pb::Share>) -> pb::Step {
+        let running_on = shares.iter().map(|share| share.node).collect();
+        let signals_before =
+            job.control().and_then(|control| control.signals.last()).map_or(0, |last| last.serial);
+        pb::Step { shares, running_on, signals_before, start_ms: Some(self.now().0), ..step }
+    }
+
     pub(super) fn start_step(&mut self, actor: &Actor, start: &pb::StartStep) -> Result<pb::Reply, Refusal> {
         let mut job = Job::clone(self.state.job_of_step(start.job.as_ref())?);
         self.state.admit_step(actor, &job, start)?;
@@ -88,9 +113,7 @@ impl Step<'_> {
             let free = free.get_or_insert_with(|| Free::left_in(&job));
             match step.spec.as_ref().and_then(|spec| place(&self.state.site, &job, spec, free).ok()) {
                 Some(shares) => {
-                    let running_on = shares.iter().map(|share| share.node).collect();
-                    let step =
-                        pb::Step { shares, running_on, start_ms: Some(self.now().0), ..(**step).clone() };
+                    let step = self.started(&job, pb::Step::clone(step), shares);
                     free.take(&step);
                     job.steps_mut().put(step);
                     started.push(number);
@@ -105,7 +128,8 @@ impl Step<'_> {
     }
 
     /// Stores a job whose steps have changed, and does what that allows.
-    pub(super) fn settle_steps(&mut self, job: Job) {
+    pub(super) fn settle_steps(&mut self, mut job: Job) {
+        self.stop_extern_if_last(&mut job);
         let is_over = job.script_node().is_none() && job.running_steps().next().is_none();
         match job.verdict.filter(|_| is_over) {
             Some(verdict) => self.end(job, verdict),
@@ -116,8 +140,27 @@ impl Step<'_> {
         }
     }
 
-    /// Takes a node's word that its part of a step has gone. The caller stores the job.
-    pub(super) fn finish_part(&mut self, job: &mut Job, number: u32, node: NodeId, exit: &pb::Exit) {
+    /// The epilog must find none of the job's tasks.
+    fn stop_extern_if_last(&mut self, job: &mut Job) {
+        if job.verdict.is_some() && job.running_steps().all(|step| step.number == EXTERN_STEP) {
+            self.stop_step(job, EXTERN_STEP);
+        }
+    }
+
+    /// Takes a node's word that its part of a step has gone. A node that could not prepare for the job, or
+    /// that has lost what it prepared, fails the job.
+    pub(super) fn finish_step(&mut self, mut job: Job, number: u32, node: NodeId, exit: &pb::Exit) {
+        self.finish_part(&mut job, number, node, exit);
+        self.drain_for(node, &exit.fault);
+        if number == EXTERN_STEP && job.verdict.is_none() {
+            let verdict = node_failure(&job);
+            return self.stop(job, verdict);
+        }
+        self.settle_steps(job);
+    }
+
+    /// The caller stores the job.
+    fn finish_part(&mut self, job: &mut Job, number: u32, node: NodeId, exit: &pb::Exit) {
         let Some(mut step) = job.step(number).map(|step| pb::Step::clone(step)) else { return };
         step.running_on.retain(|&other| other != node.0);
         step.exit = Some(step.exit.map_or_else(|| exit.clone(), |so_far| so_far.joined(exit)));
@@ -126,7 +169,7 @@ impl Step<'_> {
         }
         job.steps_mut().put(step);
         // The other nodes' tasks could wait for these for ever.
-        if exit.lost || !exit.failure.is_empty() {
+        if number != EXTERN_STEP && (exit.lost || !exit.failure.is_empty()) {
             self.stop_step(job, number);
         }
     }
@@ -151,7 +194,11 @@ impl Step<'_> {
     pub(super) fn stop_all_steps(&mut self, job: &mut Job) {
         let numbers: Vec<_> =
             job.running_steps().chain(job.waiting_steps()).map(|step| step.number).collect();
-        numbers.into_iter().for_each(|number| self.stop_step(job, number));
+        numbers
+            .into_iter()
+            .filter(|&number| number != EXTERN_STEP)
+            .for_each(|number| self.stop_step(job, number));
+        self.stop_extern_if_last(job);
     }
 
     /// Gives up on the parts of steps that ran on a lost node. The caller stores the job.
@@ -165,23 +212,37 @@ impl Step<'_> {
     pub(super) fn stop_steps(&mut self, actor: &Actor, stop: &pb::StopSteps) -> Vec<Refusal> {
         let label =
             |named: &pb::StepRef| format!("{}.{}", named.job.as_ref().map_or(0, |job| job.id), named.step);
-        let refuse = |named| Some(self.stop_named(actor, named).err()?.about(label(named)));
+        let refuse = |named| Some(self.stop_named(actor, named, stop.signal).err()?.about(label(named)));
         stop.steps.iter().filter_map(refuse).collect()
     }
 
-    fn stop_named(&mut self, actor: &Actor, named: &pb::StepRef) -> Result<(), Refusal> {
+    fn stop_named(&mut self, actor: &Actor, named: &pb::StepRef, signal: u32) -> Result<(), Refusal> {
         let job = self.state.job_of_step(named.job.as_ref())?.clone();
         if !actor.may_change(&job) {
             return Err(Refusal::new(Cause::Denied, format!("the job belongs to {}", job.owner.name)));
         }
-        let step = named.step.parse().ok().and_then(|number| job.step(number));
+        let step = named
+            .step
+            .parse()
+            .ok()
+            .filter(|&number| number != EXTERN_STEP)
+            .and_then(|number| job.step(number));
         let step = step.ok_or_else(|| Refusal::new(Cause::InvalidJob, "the job has no such step"))?;
         if step.end_ms.is_some() {
             return Err(Refusal::new(Cause::AlreadyEnded, "the step has ended"));
         }
         let mut job = Job::clone(&job);
-        self.stop_step(&mut job, step.number);
-        self.put(job);
+        match signal {
+            0 => {
+                self.stop_step(&mut job, step.number);
+                self.put(job);
+            }
+            1..=MAX_SIGNAL => {
+                job.push_signal(pb::Signal { number: signal, step: Some(step.number), ..Default::default() });
+                self.put_controlled(job);
+            }
+            _ => return Err(Refusal::new(Cause::InvalidRequest, format!("there is no signal {signal}"))),
+        }
         Ok(())
     }
 }

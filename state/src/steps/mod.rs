@@ -41,7 +41,7 @@ impl Steps {
     }
 
     pub(crate) fn next_number(&self) -> usize {
-        self.all.len()
+        self.all.len() - usize::from(self.all.contains_key(&pb::EXTERN_STEP))
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -65,11 +65,12 @@ impl Job {
         self.steps.as_ref()?.all.get(&number)
     }
 
-    /// By number.
+    /// Those that `srun` asked for, by number.
     pub fn all_steps(&self) -> impl Iterator<Item = &Arc<pb::Step>> {
-        self.steps.iter().flat_map(|steps| steps.all.values())
+        self.steps.iter().flat_map(|steps| steps.all.range(..pb::EXTERN_STEP)).map(|(_, step)| step)
     }
 
+    /// The extern step too, which comes last.
     pub fn running_steps(&self) -> impl Iterator<Item = &Arc<pb::Step>> {
         self.steps.iter().flat_map(|steps| &steps.running).filter_map(|&number| self.step(number))
     }
@@ -80,6 +81,15 @@ impl Job {
 
     pub(crate) fn steps_mut(&mut self) -> &mut Steps {
         Arc::make_mut(self.steps.get_or_insert_default())
+    }
+
+    /// What the parts of a step are to do: what the job is told, less the signals that are not for them.
+    pub fn control_of(&self, step: &pb::Step) -> Option<pb::Control> {
+        let mut control = self.control().filter(|_| step.number != pb::EXTERN_STEP)?.clone();
+        control.signals.retain(|signal| {
+            signal.serial > step.signals_before && signal.step.is_none_or(|number| number == step.number)
+        });
+        Some(control)
     }
 
     /// Made by `salloc` or `srun`. In place of a script, its first node runs a process that holds it.
@@ -108,6 +118,7 @@ pub fn step_state(step: &pb::Step) -> JobState {
         None => JobState::Running,
         Some(pb::Exit { lost: true, .. }) => JobState::NodeFail,
         Some(pb::Exit { timed_out: true, .. }) => JobState::Timeout,
+        Some(pb::Exit { oom_kills: 1.., .. }) => JobState::OutOfMemory,
         Some(pb::Exit { signal: 1.., .. }) => JobState::Cancelled,
         Some(pb::Exit { code: 0, .. }) => JobState::Completed,
         Some(_) => JobState::Failed,

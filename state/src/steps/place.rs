@@ -166,9 +166,10 @@ impl<'a> Wish<'a> {
         gpu_request(self.asked).filter(|gres| gres.per() == Per::Job).map_or(0, |gres| gres.count)
     }
 
+    /// The fewest and the most nodes. Of a range, a step takes as many as it can use.
     fn node_range(&self, required: usize, offered: usize) -> (usize, usize) {
         let pb::Resources { min_nodes, max_nodes, tasks, .. } = *self.asked;
-        let by_default = if tasks == 0 && min_nodes == 0 && required == 0 { offered } else { 1 };
+        let by_default = if max_nodes > 0 || (tasks == 0 && required == 0) { offered } else { 1 };
         let least = (min_nodes as usize).max(required).max(by_default).max(1);
         let bounds = [max_nodes, tasks, self.step_gpus()].into_iter().filter(|&bound| bound > 0);
         let most = bounds.min().map_or(offered, |bound| bound as usize);

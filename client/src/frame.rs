@@ -1,4 +1,4 @@
-//! Messages preceded by their length, on a supervisor's socket and in its claim file.
+//! Messages preceded by their length, on an agent's sockets for supervisors and streams, and in claim files.
 
 use std::io::{self, Read};
 
@@ -21,22 +21,30 @@ pub fn encode(message: &impl Message) -> Vec<u8> {
 pub fn read<M: Message + Default>(mut source: impl Read) -> io::Result<M> {
     let mut header = [0; HEADER_BYTES];
     source.read_exact(&mut header)?;
-    let mut body = room_for(header)?;
+    let mut body = room_for(header, MAX_BYTES)?;
     source.read_exact(&mut body)?;
     Ok(M::decode(body.as_slice())?)
 }
 
-pub async fn receive<M: Message + Default>(mut source: impl AsyncRead + Unpin) -> io::Result<M> {
-    let mut header = [0; HEADER_BYTES];
-    source.read_exact(&mut header).await?;
-    let mut body = room_for(header)?;
-    source.read_exact(&mut body).await?;
-    Ok(M::decode(body.as_slice())?)
+pub async fn receive<M: Message + Default>(source: impl AsyncRead + Unpin) -> io::Result<M> {
+    receive_within(source, MAX_BYTES).await
 }
 
-fn room_for(header: [u8; HEADER_BYTES]) -> io::Result<Vec<u8>> {
+/// For a source that any user may write to.
+pub async fn receive_within<M: Message + Default>(
+    mut source: impl AsyncRead + Unpin,
+    most_bytes: usize,
+) -> io::Result<M> {
+    let mut header = [0; HEADER_BYTES];
+    source.read_exact(&mut header).await?;
+    let mut body = room_for(header, most_bytes)?;
+    source.read_exact(&mut body).await?;
+    Ok(M::decode(bytes::Bytes::from(body))?)
+}
+
+fn room_for(header: [u8; HEADER_BYTES], most_bytes: usize) -> io::Result<Vec<u8>> {
     match u32::from_le_bytes(header) as usize {
-        length @ ..=MAX_BYTES => Ok(vec![0; length]),
+        length if length <= most_bytes => Ok(vec![0; length]),
         _ => Err(io::ErrorKind::InvalidData.into()),
     }
 }
