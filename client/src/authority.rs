@@ -9,6 +9,9 @@ use rcgen::{
 
 use crate::identity::{AUTHORITY_FILE, Identity, IdentityError, Peer, Subject, read, write_private};
 
+/// A handshake on rcgen's default, P-384, costs twenty times as much, and after an election every node makes one.
+static CURVE: &rcgen::SignatureAlgorithm = &rcgen::PKCS_ECDSA_P256_SHA256;
+
 const KEY_FILE: &str = "ca.key";
 
 /// Signs the certificates of one cluster. Whoever holds it can act as any daemon.
@@ -22,7 +25,7 @@ impl Authority {
     /// Makes the authority of a new cluster, and with it the cluster's id.
     pub fn create() -> Result<Self, IdentityError> {
         let cluster_id = format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(CURVE)?;
         let mut params = CertificateParams::default();
         params.distinguished_name = name(&cluster_id, "authority", "berth");
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
@@ -47,7 +50,7 @@ impl Authority {
 
     /// Makes a key, and a certificate that names the cluster and `peer`.
     pub fn issue(&self, peer: &Peer) -> Result<Identity, IdentityError> {
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(CURVE)?;
         let mut params = CertificateParams::new([peer.role.server_name(), peer.server_name()])?;
         params.distinguished_name = name(&self.cluster_id, peer.role.name(), &peer.host);
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
