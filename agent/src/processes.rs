@@ -51,6 +51,12 @@ impl fmt::Display for Mark {
     }
 }
 
+/// From a file of `/proc` with lines such as `MemTotal: 8 kB`.
+pub fn figure_kb(file: &std::path::Path, label: &str) -> Option<u64> {
+    let text = fs::read_to_string(file).ok()?;
+    text.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next()?.parse().ok())
+}
+
 pub fn set_limit(pid: Pid, resource: Resource, (soft, hard): (u64, u64)) -> nix::Result<()> {
     let limit = libc::rlimit { rlim_cur: soft, rlim_max: hard };
     // SAFETY: the call only reads `limit`.
@@ -87,6 +93,7 @@ impl Process {
             user_ms: ms(user + children_user),
             system_ms: ms(system + children_system),
             peak_kb: (pages * constant(SysconfVar::PAGE_SIZE)) >> 10,
+            largest_kb: 0,
         };
         // A process whose first thread has ended looks like a zombie while its others run.
         (state != "Z" || threads > 1).then_some(Self {
@@ -173,7 +180,7 @@ mod tests {
             let fields = format!(") {state} 7 8 8 0 -1 0 0 0 0 0 100 20 300 40 20 0 {threads} 0 1 9 0\n");
             [b"9 (a\xff) Z 1 1", fields.as_bytes()].concat()
         };
-        let used = pb::Usage { user_ms: 4000, system_ms: 600, peak_kb: 0 };
+        let used = pb::Usage { user_ms: 4000, system_ms: 600, ..Default::default() };
         let found = Some(Process { pid, parent: Pid::from_raw(7), group: Pid::from_raw(8), used });
         assert_eq!(Process::parse(pid, &stat("S", 1)), found);
         assert_eq!(Process::parse(pid, &stat("Z", 2)), found);

@@ -26,11 +26,13 @@ const SLURM_COMMANDS: &[(&str, Main)] = &[
     ("sbatch", slurm::sbatch::main),
     ("scancel", slurm::scancel::main),
     ("scontrol", slurm::scontrol::main),
+    ("seff", slurm::seff::main),
     ("sinfo", slurm::sinfo::main),
     ("sprio", slurm::sprio::main),
     ("squeue", slurm::squeue::main),
     ("srun", slurm::srun::main),
     ("sshare", slurm::sshare::main),
+    ("sstat", slurm::sstat::main),
 ];
 
 fn main() -> ExitCode {

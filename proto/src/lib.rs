@@ -56,12 +56,13 @@ impl Exit {
 }
 
 impl Usage {
-    /// Of two nodes or steps: all their time, and the higher peak.
+    /// Of two nodes, as one.
     pub fn joined(self, other: Self) -> Self {
         Self {
             user_ms: self.user_ms.saturating_add(other.user_ms),
             system_ms: self.system_ms.saturating_add(other.system_ms),
-            peak_kb: self.peak_kb.max(other.peak_kb),
+            peak_kb: self.peak_kb.saturating_add(other.peak_kb),
+            largest_kb: self.largest_kb.max(other.largest_kb),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use nix::sys::resource::{Resource, getrlimit};
 
-use crate::env::{self, Environment};
+use crate::env;
 use crate::values::ValueError;
 
 pub const PREFIX: &str = "SLURM_RLIMIT_";
@@ -44,17 +44,19 @@ pub fn parse(list: &str) -> Result<Vec<&'static str>, ValueError> {
     }
 }
 
-/// This process's soft limits: those that `--propagate` asked for, or else all.
-pub fn capture(asked: Option<&[&str]>) -> Environment {
-    let mut variables = Environment::default();
+/// `environment`, with this process's soft limits: those that `--propagate` asked for, or else all.
+pub fn add_own(environment: &[u8], asked: Option<&[&str]>) -> Vec<u8> {
+    let mut variables: Vec<_> = env::entries(environment)
+        .filter(|entry| !entry.starts_with(PREFIX.as_bytes()))
+        .map(<[u8]>::to_vec)
+        .collect();
     for (name, resource) in LIMITS.into_iter().filter(|(name, _)| asked.is_none_or(|all| all.contains(name)))
     {
         if let Ok((soft, _)) = getrlimit(resource) {
-            let value = format!("{}{soft}", asked.map_or("", |_| ASKED));
-            variables.set_bytes(&format!("{PREFIX}{name}"), value.as_bytes());
+            variables.push(format!("{PREFIX}{name}={}{soft}", asked.map_or("", |_| ASKED)).into());
         }
     }
-    variables
+    variables.iter().flat_map(|entry| [entry.as_slice(), b"\0"]).collect::<Vec<_>>().concat()
 }
 
 /// The soft limits that a job with this submitted environment is to have.

@@ -91,7 +91,12 @@ fn cluster_with_usage() -> Bench {
 fn line<'a, T: Table>(fields: &[Field<T>], layout: &Layout, row: &'a T::Row<'a>) -> String {
     let value = |name| (fields.iter().find(|field| field.name == name).unwrap().get)(row);
     let values: Vec<_> = layout.columns.iter().map(|column| value(column.field)).collect();
-    let style = Style { command: Command::Sprio, units: Units::default(), clock: Clock::new("").unwrap() };
+    let style = Style {
+        unconverted: false,
+        command: Command::Sprio,
+        units: Units::default(),
+        clock: Clock::new("").unwrap(),
+    };
     let mut out = String::new();
     layout.write_row(&mut out, &style, &values);
     out

@@ -139,7 +139,7 @@ fn a_bad_change_names_its_cause_and_changes_nothing() {
         ("scancel --me --nodelist=,", "--nodelist names nothing"),
         ("scancel --user=no-such-user", "Invalid user name"),
         ("scancel --state=pendng", "did you mean PENDING?"),
-        ("scancel JOB --signal=USR1", "--signal is not supported"),
+        ("scancel JOB --signal=USR3", "Unknown job signal"),
         ("scontrol relese JOB", "did you mean release?"),
         ("scontrol release 999", "Invalid job id specified for job 999"),
         ("scontrol requeue JOB", "Job is pending execution"),

@@ -102,7 +102,7 @@ fn bad_input_and_outages_are_errors_with_no_table() {
         ("squeue", "-M elsewhere", "No cluster 'elsewhere'"),
         ("squeue", "--name=", "--name needs a value"),
         ("sinfo", "-t bogus", "Bad state string"),
-        ("sacct", "-o MaxRSS", "MaxRSS is not supported"),
+        ("sacct", "-o DBIndex", "DBIndex is not supported"),
         ("sacct", "-S now -E now-1hour", "is after end time"),
         ("scontrol", "show bogus", "invalid entity:bogus"),
     ] {

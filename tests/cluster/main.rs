@@ -4,9 +4,11 @@
 mod harness;
 
 mod changes;
+mod confinement;
 mod conformance;
 mod disks;
 mod failover;
+mod health;
 mod identity;
 mod input;
 mod jobs_on_nodes;
@@ -20,6 +22,7 @@ mod power_cut;
 mod reads;
 mod reservations;
 mod steps;
+mod signals;
 mod up_and_down;
 mod waiting;
 

@@ -50,6 +50,20 @@ impl Cluster {
         cluster
     }
 
+    /// One controller, and the nodes of this TOML text.
+    pub fn start_toml(site: &str) -> Self {
+        let cluster = Self::unstarted("cluster");
+        cluster.up_toml(site);
+        cluster
+    }
+
+    pub fn up_toml(&self, site: &str) {
+        self.up_command()
+            .args(["--controllers", "1", "--config"])
+            .arg(self.write("site.toml", site))
+            .succeeds();
+    }
+
     /// Only the temporary directory. The cluster's own is to be `name` in it.
     pub fn unstarted(name: &str) -> Self {
         let base = tempfile::Builder::new().prefix("berth-test.").tempdir().unwrap().keep();

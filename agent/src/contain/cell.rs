@@ -25,10 +25,13 @@ const MAX_SAMPLE_PAUSE: Duration = Duration::from_secs(30);
 pub struct Cell {
     cgroup: Cgroup,
     made: Instant,
-    /// Of the processes that have been reaped, but for the peak, which is of all.
+    /// Of the processes that have been reaped, but for the peaks, which are of all.
     user: Duration,
     system: Duration,
     peak_kb: u64,
+    largest_kb: u64,
+    /// The supervisor's, from the first sample on.
+    own_peak_kb: u64,
     sample_at: Instant,
     frozen: bool,
     /// When KILL is first sent, and when next.
@@ -55,6 +58,8 @@ impl Cell {
             user: Duration::ZERO,
             system: Duration::ZERO,
             peak_kb: 0,
+            largest_kb: 0,
+            own_peak_kb: 0,
             sample_at: now + MIN_SAMPLE_PAUSE,
             frozen: false,
             kill_at: None,
@@ -161,17 +166,24 @@ impl Cell {
             }
             self.user += time(used.ru_utime);
             self.system += time(used.ru_stime);
-            self.peak_kb = self.peak_kb.max(used.ru_maxrss as u64);
+            // A child is born with its supervisor's peak, so up to that figure a sample knows better.
+            if used.ru_maxrss as u64 > self.own_peak_kb {
+                self.largest_kb = self.largest_kb.max(used.ru_maxrss as u64);
+            }
         }
     }
 
     /// What has been used so far, with a look at the processes that still run.
     pub fn measure(&mut self) -> pb::Usage {
+        if self.own_peak_kb == 0 {
+            self.own_peak_kb = processes::figure_kb("/proc/self/status".as_ref(), "VmHWM:").unwrap_or(0);
+        }
         let all = self.processes();
         let total = |part: fn(&pb::Usage) -> u64| all.iter().map(|process| part(&process.used)).sum::<u64>();
         let resident_kb =
             self.cgroup.resident_bytes().map_or(total(|used| used.peak_kb), |bytes| bytes >> 10);
         self.peak_kb = self.peak_kb.max(resident_kb);
+        self.largest_kb = all.iter().map(|process| process.used.peak_kb).fold(self.largest_kb, u64::max);
         let reaped = self.usage();
         pb::Usage {
             user_ms: reaped.user_ms + total(|used| used.user_ms),
@@ -183,7 +195,12 @@ impl Cell {
     /// What has been used, once every process is reaped.
     pub fn usage(&self) -> pb::Usage {
         let [user_ms, system_ms] = [self.user, self.system].map(|time| time.as_millis() as u64);
-        pb::Usage { user_ms, system_ms, peak_kb: self.peak_kb }
+        pb::Usage {
+            user_ms,
+            system_ms,
+            peak_kb: self.peak_kb.max(self.largest_kb),
+            largest_kb: self.largest_kb,
+        }
     }
 
     /// How many processes the kernel has killed for want of memory.

@@ -8,6 +8,8 @@ use berth_proto as pb;
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 
+use crate::processes::figure_kb;
+
 const AMD: &str = "0x1002";
 
 pub struct Hardware {
@@ -64,7 +66,7 @@ impl Hardware {
             cpus: cores.values().map(Vec::len).sum::<usize>() as u32,
             sockets: sockets.len() as u32,
             cores: cores.len() as u32,
-            memory_mb: memory_kb(root).unwrap_or(0) >> 10,
+            memory_mb: figure_kb(&root.join("proc/meminfo"), "MemTotal:").unwrap_or(0) >> 10,
             gpus: gpus.collect(),
             ..Default::default()
         };
@@ -75,11 +77,6 @@ impl Hardware {
 /// Of a list such as `4-7,12`.
 fn first_of(cpus: &str) -> Option<u32> {
     cpus.trim().split([',', '-']).next()?.parse().ok()
-}
-
-fn memory_kb(root: &Path) -> Option<u64> {
-    let text = fs::read_to_string(root.join("proc/meminfo")).ok()?;
-    text.lines().find_map(|line| line.strip_prefix("MemTotal:")?.split_whitespace().next()?.parse().ok())
 }
 
 /// Each GPU's file and its directory in sysfs, by PCI address: the order in which vendors' tools count.

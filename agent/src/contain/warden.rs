@@ -48,7 +48,11 @@ impl Warden {
     /// `needed` are the directories that every job must be able to reach.
     pub fn new(incarnation: &str, shared: Option<SharedHost>, needed: &[&Path]) -> Self {
         let (cgroups, powers) = hierarchy::probe();
-        let needed = needed.iter().copied().chain(shared.as_ref().map(|shared| shared.commands.as_path()));
+        // The commands are links to this program.
+        let program = std::env::current_exe().unwrap_or_default();
+        let commands =
+            shared.iter().flat_map(|shared| [Some(shared.commands.as_path()), program.parent()]).flatten();
+        let needed = needed.iter().copied().chain(commands);
         let mut kept_dirs: Vec<_> = needed.map(|dir| dir.as_os_str().as_bytes().to_vec()).collect();
         // Outer ones first, or they would hide the mounts of inner ones.
         kept_dirs.sort();

@@ -99,7 +99,7 @@ impl Listing {
                 task_list_bytes: task_list_bytes.unwrap_or(DEFAULT_TASK_LIST_BYTES),
                 ..QueryRequest::default()
             },
-            style: Style { command, units: Units::default(), clock },
+            style: Style { command, units: Units::default(), unconverted: false, clock },
             no_header: false,
             dated: false,
             iterate_s: None,

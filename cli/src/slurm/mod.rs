@@ -7,12 +7,14 @@ pub mod salloc;
 pub mod sbatch;
 pub mod scancel;
 pub mod scontrol;
+pub mod seff;
 pub mod sinfo;
 pub mod sprio;
 pub mod squeue;
 pub mod srun;
 pub mod sshare;
 mod submission;
+pub mod sstat;
 mod test_only;
 
 use std::env;

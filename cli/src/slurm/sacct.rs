@@ -38,6 +38,7 @@ By default, your own jobs since midnight.
   -o, --format=FIELDS      a list of NAME[%[-]WIDTH]
   -e, --helpformat         list the fields
   -b, --brief              JobID, State and ExitCode
+  -l, --long               what the steps have used, and much else
   -P, --parsable2          separate the fields with '|'
   -p, --parsable           and end each line with one
       --delimiter=TEXT     in place of '|'
@@ -49,6 +50,13 @@ By default, your own jobs since midnight.
   -V, --version            print the version";
 
 const DEFAULT_FORMAT: &str = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode";
+const LONG_FORMAT: &str = "JobID,JobIDRaw,JobName,Partition,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,\
+    MaxRSS,MaxRSSNode,MaxRSSTask,AveRSS,MaxPages,MaxPagesNode,MaxPagesTask,AvePages,MinCPU,MinCPUNode,MinCPUTask,\
+    AveCPU,NTasks,AllocCPUS,Elapsed,State,ExitCode,AveCPUFreq,ReqCPUFreqMin,ReqCPUFreqMax,ReqCPUFreqGov,ReqMem,\
+    ConsumedEnergy,MaxDiskRead,MaxDiskReadNode,MaxDiskReadTask,AveDiskRead,MaxDiskWrite,MaxDiskWriteNode,\
+    MaxDiskWriteTask,AveDiskWrite,ReqTRES,AllocTRES,TRESUsageInAve,TRESUsageInMax,TRESUsageInMaxNode,\
+    TRESUsageInMaxTask,TRESUsageInMin,TRESUsageInMinNode,TRESUsageInMinTask,TRESUsageInTot,TRESUsageOutMax,\
+    TRESUsageOutMaxNode,TRESUsageOutMaxTask,TRESUsageOutAve,TRESUsageOutTot";
 const NOT_SERVED: &str = "a job's script and environment are not kept for reading";
 const NO_SUCH_FILTER: &str = "jobs cannot be selected by it";
 const ONE_HISTORY: &str = "there is one history, and no completion log";
@@ -71,6 +79,7 @@ enum Flag {
     Allocations,
     Format,
     Brief,
+    Long,
     Parsable {
         ends_line: bool,
     },
@@ -124,8 +133,7 @@ static OPTIONS: &[Opt<Flag>] = &[
     Opt::value("file", Flag::Refused(ONE_HISTORY)).short('f'),
     Opt::value("flags", Flag::Refused(NO_SUCH_FILTER)).short('F'),
     Opt::flag("json", Flag::Refused(TEXT_ONLY)),
-    Opt::flag("long", Flag::Refused("berth does not record what jobs use of CPU, memory and disk"))
-        .short('l'),
+    Opt::flag("long", Flag::Long).short('l'),
     Opt::value("ncpus", Flag::Refused(NO_SUCH_FILTER)).short('I'),
     Opt::value("nnodes", Flag::Refused(NO_SUCH_FILTER)).short('i'),
     Opt::value("qos", Flag::Qos).short('q'),
@@ -217,6 +225,7 @@ impl Request {
             Flag::Duplicates => self.table.duplicates = true,
             Flag::Allocations => self.table.without_steps = true,
             Flag::Format => self.fields.extend(list(given)?),
+            Flag::Long => self.fields.push(LONG_FORMAT.into()),
             Flag::Brief => self.brief = true,
             Flag::Parsable { ends_line } => self.parsable = Some(ends_line),
             Flag::Delimiter => self.delimiter = Some(text.into_owned()),
@@ -224,10 +233,11 @@ impl Request {
             Flag::Units => {
                 let invalid =
                     || Error::new(format!("Invalid unit type {}: use K, M, G, T or P", quoted(&text)));
-                listing.style.units = Units::named(&text).ok_or_else(invalid)?;
+                (listing.style.units, listing.style.unconverted) =
+                    (Units::named(&text).ok_or_else(invalid)?, false);
             }
             Flag::NoConvert if listing.style.units == Units::default() => {
-                listing.style.units = Units::MEGABYTES
+                (listing.style.units, listing.style.unconverted) = (Units::MEGABYTES, true);
             }
             Flag::Clusters => listing.query.clusters = list(given)?,
             Flag::Refused(why) => return Err(Error::unsupported(given.opt.long, why)),

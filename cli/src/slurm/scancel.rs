@@ -3,10 +3,10 @@
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use berth_proto::{Cause, JobFilter, StepRef, StopSteps, change};
+use berth_proto::{Cause, JobFilter, Reach, SignalJobs, StepRef, StopSteps, change};
 use berth_slurm::getopt::{Given, Item, Opt, Parser};
 use berth_slurm::values::{
-    ValueError, format_job_ref, parse_job_refs, parse_job_states, parse_step_ref, split_list,
+    ValueError, format_job_ref, parse_job_refs, parse_job_states, parse_signal, parse_step_ref, split_list,
 };
 use berth_slurm::{hostlist, input, refusal};
 
@@ -29,6 +29,9 @@ Cancels the jobs or steps that are named, and that match every filter given.
       --me                 your own jobs
   -w, --nodelist=NODES     jobs that run on any of these nodes
   -R, --reservation=NAME   jobs in this reservation
+  -s, --signal=SIGNAL      send this to the jobs' steps, and cancel nothing
+  -b, --batch              send it to the script alone
+  -f, --full               send it to the steps, the script and all its children
   -v, --verbose            also report jobs that have ended or do not exist
   -Q, --quiet              undo --verbose
       --help, --usage      print this help
@@ -45,12 +48,15 @@ enum Flag {
     Me,
     Nodes,
     Reservation,
+    Signal,
+    Batch,
+    Full,
     Verbose,
     Quiet,
     Help,
     Version,
     Clusters,
-    /// A cancellation always goes through the controllers to the whole job, and there are no burst buffers.
+    /// A cancellation always goes through the controllers, and there are no burst buffers.
     Harmless,
     Refused(&'static str),
 }
@@ -68,20 +74,22 @@ static OPTIONS: &[Opt<Flag>] = &[
     Opt::flag("help", Flag::Help).also(&["usage"]),
     Opt::flag("version", Flag::Version).short('V'),
     Opt::value("clusters", Flag::Clusters).short('M').also(&["cluster"]),
-    Opt::flag("batch", Flag::Harmless).short('b'),
+    Opt::flag("batch", Flag::Batch).short('b'),
     Opt::flag("ctld", Flag::Harmless),
-    Opt::flag("full", Flag::Harmless).short('f'),
+    Opt::flag("full", Flag::Full).short('f'),
     Opt::flag("hurry", Flag::Harmless).short('H'),
     Opt::flag("interactive", Flag::Refused("list the jobs with squeue first")).short('i'),
     Opt::value("qos", Flag::Qos).short('q'),
     Opt::value("reservation", Flag::Reservation).short('R'),
     Opt::value("sibling", Flag::Refused("berth has no federation")),
-    Opt::value("signal", Flag::Refused("jobs can be cancelled, but not signalled")).short('s'),
+    Opt::value("signal", Flag::Signal).short('s'),
     Opt::value("wckey", Flag::Refused("keys are not tracked")),
 ];
 
 /// Variables, each with the option that it sets.
-const VARIABLES: [(&str, &str); 10] = [
+const VARIABLES: [(&str, &str); 12] = [
+    ("SCANCEL_BATCH", "batch"),
+    ("SCANCEL_FULL", "full"),
     ("SCANCEL_ACCOUNT", "account"),
     ("SCANCEL_INTERACTIVE", "interactive"),
     ("SCANCEL_NAME", "name"),
@@ -100,6 +108,8 @@ struct Request {
     steps: Vec<StepRef>,
     /// The states asked for are ones that no job can be in.
     matches_nothing: bool,
+    signal: Option<u32>,
+    reach: Reach,
     verbose: bool,
 }
 
@@ -155,6 +165,12 @@ impl Request {
                     parse_job_states(&text).map_err(invalid)?.into_iter().map(Into::into).collect();
                 self.matches_nothing = filter.states.is_empty();
             }
+            Flag::Signal => {
+                let unknown = |error| Error::bare(format!("Unknown job signal: {text} ({error})"));
+                self.signal = Some(parse_signal(&text).map_err(unknown)?);
+            }
+            Flag::Batch => self.reach = self.reach.max(Reach::Script),
+            Flag::Full => self.reach = Reach::All,
             Flag::Verbose => self.verbose = true,
             Flag::Quiet => self.verbose = false,
             Flag::Clusters => require_this_cluster(&text)?,
@@ -183,12 +199,23 @@ impl Request {
 
     fn send(self) -> Result<ExitCode, Error> {
         for job in self.filter.jobs.iter().filter(|_| self.verbose) {
-            Error::note(format!("Terminating job {}", format_job_ref(job))).report(COMMAND);
+            let deed = self.signal.map_or("Terminating".into(), |signal| format!("Signal {signal} to"));
+            Error::note(format!("{deed} job {}", format_job_ref(job))).report(COMMAND);
         }
-        let steps = (!self.steps.is_empty()).then_some(StopSteps { steps: self.steps, signal: 0 });
+        let steps = (!self.steps.is_empty())
+            .then_some(StopSteps { steps: self.steps, signal: self.signal.unwrap_or(0) });
         let jobs = (self.filter != JobFilter::default()).then_some(self.filter);
+        // As in Slurm, a plain KILL cancels the job.
+        let signal =
+            self.signal.filter(|&signal| signal != nix::libc::SIGKILL as u32 || self.reach != Reach::Steps);
+        let jobs = jobs.map(|filter| match signal {
+            Some(number) => {
+                change::Kind::Signal(SignalJobs { filter: Some(filter), number, reach: self.reach.into() })
+            }
+            None => change::Kind::Cancel(filter),
+        });
         let mut refusals = Vec::new();
-        for change in steps.map(change::Kind::StopSteps).into_iter().chain(jobs.map(change::Kind::Cancel)) {
+        for change in steps.map(change::Kind::StopSteps).into_iter().chain(jobs) {
             refusals.extend(send_change(change).map_err(|error| Error::cluster("Kill job error: ", error))?);
         }
         let mut code = ExitCode::SUCCESS;

@@ -18,6 +18,10 @@ impl Explainer<'_> {
             (Reason::JobHeldUser, _) => {
                 story.waits("hold", format!("is held. To release it: scontrol release {id}"))
             }
+            (Reason::JobHoldMaxRequeue, _) => {
+                let times = count(job.attempt, "time");
+                story.waits("hold", format!("is held, after being requeued {times}; sacct -D shows why. To release it: scontrol release {id}"))
+            }
             (Reason::JobHeldAdmin, _) => {
                 story.waits("hold", "is held by an operator, and only one can release it.")
             }

@@ -15,6 +15,12 @@ impl Explainer<'_> {
             story.say(format!("{} is stopping: it {}.", story.subject, self.fate(job)));
             return story.say(format!("It keeps {nodes} until its processes are gone."));
         }
+        if job.state == JobState::Suspended {
+            return story.say(format!(
+                "{} is suspended, and keeps {nodes}. An operator can resume it.",
+                story.subject
+            ));
+        }
         let (cpus, since) = (count(cpus_of(&job.shares), "CPU"), self.clock.when(start));
         story.say(format!("{} is running on {nodes}, with {cpus}. It started at {since}.", story.subject));
         story.say(match (&job.eviction, job.spec.time_limit_s) {
@@ -25,7 +31,10 @@ impl Explainer<'_> {
                 self.clock.when(Time(notice.stop_ms)),
             ),
             (None, UNLIMITED) => "It has no time limit.".into(),
-            (None, limit) => format!("Its time limit is up at {}.", self.clock.when(start.plus_s(limit))),
+            (None, limit) => format!(
+                "Its time limit is up at {}.",
+                self.clock.when(job.clock_start().unwrap_or(start).plus_s(limit))
+            ),
         });
     }
 
@@ -69,6 +78,16 @@ impl Explainer<'_> {
             JobState::Timeout => "ran out of time, or used up its account's or QOS's budget of it".into(),
             JobState::NodeFail if exit.is_some_and(|exit| exit.lost) => {
                 "was lost: its node could not tell how it ended".into()
+            }
+            JobState::NodeFail if exit.is_some_and(|exit| exit.never_ran) => {
+                format!(
+                    "could not start, through its node's fault: {}",
+                    exit.map_or("", |exit| &exit.failure)
+                )
+            }
+            JobState::OutOfMemory => {
+                let given_mb = job.shares.first().map_or(0, |share| share.memory_mb);
+                format!("ran out of memory: it had {given_mb} MB on its first node. Ask for more with --mem")
             }
             JobState::NodeFail => "lost a node, which failed or was set down".into(),
             JobState::Preempted => {

@@ -127,7 +127,7 @@ impl<'a> JobRow<'a> {
     pub(super) fn reason(&self) -> Cow<'static, str> {
         // As in Slurm, a job that was cancelled while held still says so.
         let reason = match (self.job.start, self.job.hold) {
-            (None, Hold::User) => Reason::JobHeldUser,
+            (None, Hold::User) if self.job.state != JobState::Pending => Reason::JobHeldUser,
             (None, Hold::Admin) => Reason::JobHeldAdmin,
             _ => return self.context.ranking.reason(self.job),
         };
@@ -186,7 +186,11 @@ impl<'a> JobRow<'a> {
     }
 
     pub(super) fn expected_end(&self) -> Option<Time> {
-        self.job.end.or_else(|| Some(self.expected_start()?.plus_s(self.limit()?)))
+        self.job.end.or_else(|| {
+            Some(
+                self.expected_start()?.plus_s(self.limit()?).plus_ms(self.job.suspended_ms(self.context.now)),
+            )
+        })
     }
 
     /// In whole seconds of the clock, so that it agrees with the times that are printed.
@@ -196,7 +200,9 @@ impl<'a> JobRow<'a> {
     }
 
     pub(super) fn elapsed(&self) -> u64 {
-        self.seconds_between(self.step_start(), self.end())
+        // Which of the suspensions fell within a numbered step is not on record.
+        let suspended = if self.step.is_none() { self.suspended_s() } else { 0 };
+        self.seconds_between(self.step_start(), self.end()).saturating_sub(suspended)
     }
 
     /// How long the job was eligible before it started.
@@ -210,7 +216,12 @@ impl<'a> JobRow<'a> {
     }
 
     pub(super) fn exit(&self) -> (u32, u32) {
-        self.outcome().map_or((0, 0), |exit| (exit.code, exit.signal))
+        // Slurm's code for running out of memory.
+        const OOM: u32 = 125;
+        let is_oom = |exit: &pb::Exit| {
+            exit.oom_kills > 0 && (self.step.is_some() || self.job.state == JobState::OutOfMemory)
+        };
+        self.outcome().map_or((0, 0), |exit| if is_oom(exit) { (0, OOM) } else { (exit.code, exit.signal) })
     }
 
     pub(super) fn exit_code(&self) -> Value<'a> {
@@ -228,6 +239,7 @@ impl<'a> JobRow<'a> {
 
     pub(super) fn batch_state(&self) -> Value<'a> {
         Value::text(state_name(match self.job.exit.as_deref() {
+            _ if matches!(self.job.state, JobState::Suspended | JobState::OutOfMemory) => self.job.state,
             _ if self.job.phase() == Phase::Active => JobState::Running,
             None | Some(pb::Exit { signal: 1.., .. } | pb::Exit { lost: true, .. }) => JobState::Cancelled,
             Some(exit) if exit.code == 0 && exit.failure.is_empty() => JobState::Completed,

@@ -4,7 +4,8 @@ use berth_proto::memory::Kind::{PerCpuMb, PerGpuMb, PerNodeMb};
 use berth_proto::{JobState, Per};
 use berth_state::Time;
 
-use super::Value::{self, Absent, Elapsed, Megabytes};
+use super::Value::{self, Absent, Elapsed, Kilobytes, Megabytes};
+use super::usage::{cpu_ms, cpu_time, largest_task_kb, tres_usage};
 use super::{Field, Getter, JobRow, Jobs, Unknown};
 use crate::values::{format_dependencies, format_licenses, state_code, state_name};
 
@@ -25,6 +26,11 @@ const fn unused(
 /// The same for `sacct`.
 const fn unaccounted(names: &'static str, width: i16) -> Field<Jobs> {
     field("unused", |_| Absent).sacct(names, width)
+}
+
+/// A field that only steps have.
+const fn of_step(name: &'static str, get: Getter<Jobs>) -> Field<Jobs> {
+    field(name, |_| Absent).in_step(get)
 }
 
 fn time<'a>(time: Option<Time>) -> Value<'a> {
@@ -110,7 +116,7 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
     ),
     // How the script of a job that was stopped ended shows only in its step.
     field("accounted_exit_code", |r| match r.job.state {
-        JobState::Failed => r.exit_code(),
+        JobState::Failed | JobState::OutOfMemory => r.exit_code(),
         _ => Value::Exit { code: 0, signal: 0 },
     })
     .sacct("ExitCode", 8)
@@ -170,6 +176,10 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
         "PendingTime",
         "PENDING_TIME",
     ),
+    field("suspended", |r| Elapsed(r.suspended_s())).sacct("Suspended", 10).also_in_step(),
+    field("suspended_since", |r| {
+        Value::time(r.job.course.as_ref().and_then(|course| course.suspended_since_ms))
+    }),
     field("waited", |r| Elapsed(r.waited())).sacct("Reserved", 10),
     field("cpu_waited", |r| Elapsed(r.waited().saturating_mul(r.asked_cpus()))).sacct("ResvCPU", 10),
     field("cpu_waited_seconds", |r| Value::number(r.waited().saturating_mul(r.asked_cpus())))
@@ -285,8 +295,50 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
     field("stderr", |r| r.stream(|streams| streams.stderr)).listed("", "StdErr", "STDERR"),
     field("is_batch", |r| Value::number(!r.job.is_allocation())).listed("", "BatchFlag", "BATCH_FLAG"),
     field("derived_exit_code", |r| r.derived_exit_code()).sacct("DerivedExitCode", 15),
+    // Usage.
+    field("total_cpu", |r| cpu_time(r.job_total(cpu_ms)))
+        .sacct("TotalCPU", 10)
+        .in_step(|r| r.step_time(cpu_ms)),
+    field("user_cpu", |r| cpu_time(r.job_total(|used| used.user_ms)))
+        .sacct("UserCPU", 10)
+        .in_step(|r| r.step_time(|used| used.user_ms)),
+    field("system_cpu", |r| cpu_time(r.job_total(|used| used.system_ms)))
+        .sacct("SystemCPU", 10)
+        .in_step(|r| r.step_time(|used| used.system_ms)),
+    field("cpu_ms", |r| Value::number(r.job_total(cpu_ms))),
+    field("given_mb", |r| {
+        Value::number(r.job.shares.iter().fold(0, |sum, share| share.memory_mb.saturating_add(sum)))
+    }),
+    field("peak_kb", |r| Value::number(r.job_peak_kb())),
+    of_step("is_measured", |r| r.is_measured()),
+    of_step("mean_cpu", |r| r.used(|used, tasks| Elapsed(cpu_ms(used) / tasks / 1000))).sacct("AveCPU", 10),
+    of_step("max_rss", |r| r.used(|used, tasks| Kilobytes(largest_task_kb(used, tasks)))).sacct("MaxRSS", 10),
+    of_step("mean_rss", |r| r.used(|used, tasks| Kilobytes(used.peak_kb / tasks))).sacct("AveRSS", 10),
+    of_step("only_node", |r| if r.step_shares().len() == 1 { r.step_nodes() } else { Absent })
+        .sacct("MaxRSSNode", 10),
+    of_step("only_task", |r| if r.step_tasks() == 1 { Value::Number(0) } else { Absent })
+        .sacct("MaxRSSTask", 10),
+    of_step("total_usage", |r| r.used(|used, _| tres_usage(cpu_ms(used), used.peak_kb)))
+        .sacct("TRESUsageInTot", 14),
+    of_step("mean_usage", |r| r.used(|used, tasks| tres_usage(cpu_ms(used) / tasks, used.peak_kb / tasks)))
+        .sacct("TRESUsageInAve", 14),
+    // Not measured, and so blank, as in a Slurm that does not gather them.
+    unaccounted("MaxPages", 8),
+    unaccounted("AveCPUFreq,AvePages,AveVMSize,MaxVMSize,MinCPU,MinCPUNode,MinCPUTask", 10),
+    unaccounted("MaxDiskRead,MaxDiskWrite,MaxPagesNode", 12),
+    unaccounted(
+        "AveDiskRead,AveDiskWrite,ConsumedEnergy,MaxPagesTask,MaxVMSizeNode,MaxVMSizeTask,TRESUsageInMax,TRESUsageInMin",
+        14,
+    ),
+    unaccounted(
+        "MaxDiskReadNode,MaxDiskReadTask,TRESUsageOutAve,TRESUsageOutMax,TRESUsageOutMin,TRESUsageOutTot",
+        15,
+    ),
+    unaccounted("MaxDiskWriteNode,MaxDiskWriteTask", 16),
+    unaccounted("ConsumedEnergyRaw", 17),
+    unaccounted("TRESUsageInMaxNode,TRESUsageInMaxTask,TRESUsageInMinNode,TRESUsageInMinTask", 18),
+    unaccounted("TRESUsageOutMaxNode,TRESUsageOutMaxTask,TRESUsageOutMinNode,TRESUsageOutMinTask", 19),
     // Features that no job here uses.
-    field("suspended", |_| Elapsed(0)).sacct("Suspended", 10).also_in_step(),
     field("layout", |_| Absent).sacct("Layout", 9).in_step(|_| Value::text("Unknown")),
     field("cpu_frequency", |_| Value::text("Unknown")).sacct("ReqCPUFreq", 10).in_step(|_| Value::Number(0)),
     field("cpu_frequency_bound", |_| Value::text("Unknown"))
@@ -348,11 +400,4 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
 pub static SQUEUE_UNKNOWN: &[Unknown] = &[("", "AllocSID"), ("", "AssocID"), ("", "LastSchedEval")];
 
 /// The names of `sacct`'s fields whose true value berth does not have.
-pub static SACCT_UNKNOWN: &str = "\
-    AssocID AveCPU AveCPUFreq AveDiskRead AveDiskWrite AvePages AveRSS AveVMSize ConsumedEnergy
-    ConsumedEnergyRaw DBIndex Flags MaxDiskRead MaxDiskReadNode MaxDiskReadTask MaxDiskWrite MaxDiskWriteNode
-    MaxDiskWriteTask MaxPages MaxPagesNode MaxPagesTask MaxRSS MaxRSSNode MaxRSSTask MaxVMSize MaxVMSizeNode
-    MaxVMSizeTask MinCPU MinCPUNode MinCPUTask SubmitLine SystemCPU TotalCPU TRESUsageInAve TRESUsageInMax
-    TRESUsageInMaxNode TRESUsageInMaxTask TRESUsageInMin TRESUsageInMinNode TRESUsageInMinTask TRESUsageInTot
-    TRESUsageOutAve TRESUsageOutMax TRESUsageOutMaxNode TRESUsageOutMaxTask TRESUsageOutMin TRESUsageOutMinNode
-    TRESUsageOutMinTask TRESUsageOutTot UserCPU";
+pub static SACCT_UNKNOWN: &str = "AssocID DBIndex Flags SubmitLine";

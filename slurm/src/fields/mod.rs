@@ -13,6 +13,7 @@ mod share_table;
 mod site_policy;
 mod site_table;
 mod step;
+mod usage;
 mod value;
 pub mod wire;
 

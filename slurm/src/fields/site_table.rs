@@ -85,6 +85,7 @@ fn author(note: &pb::NodeNote) -> Value<'_> {
 }
 
 pub static SITE_FIELDS: &[Field<Site>] = &[
+    field("not_enforced", |g| g.not_enforced()),
     // Partitions.
     field("partition", |g| g.part(|p| Value::text(&p.def.name))).listed("R", "PartitionName", "PARTITION"),
     field("marked_partition", |g| {

@@ -21,6 +21,7 @@ pub enum Value<'a> {
     /// Seconds, or [`berth_proto::UNLIMITED`].
     Limit(u32),
     Megabytes(u64),
+    Kilobytes(u64),
     Task {
         array: u64,
         index: u32,
@@ -87,7 +88,7 @@ impl<'a> Value<'a> {
             Self::Text(text) | Self::Aside(text) => Err(text),
             Self::Number(number) | Self::Time(number) => Ok(number.cast_unsigned() ^ (1 << 63)),
             Self::Fraction(number) | Self::Limit(number) => Ok(number.into()),
-            Self::Elapsed(number) | Self::Megabytes(number) => Ok(number),
+            Self::Elapsed(number) | Self::Megabytes(number) | Self::Kilobytes(number) => Ok(number),
             Self::Task { array, index } => Ok(array.saturating_mul(1 << 30).saturating_add(index.into())),
             Self::Exit { code, signal } => Ok(u64::from(code) << 32 | u64::from(signal)),
             Self::Tres { tres, .. } => Ok(tres.cpus),

@@ -22,6 +22,7 @@ const MEGABYTES: u8 = 8;
 const TASK: u8 = 9;
 const EXIT: u8 = 10;
 const TRES: u8 = 11;
+const KILOBYTES: u8 = 32;
 
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub struct Encoder {
@@ -45,6 +46,7 @@ impl Encoder {
             Value::Elapsed(seconds) => self.put(ELAPSED, [seconds]),
             Value::Limit(seconds) => self.put(LIMIT, [seconds.into()]),
             Value::Megabytes(mb) => self.put(MEGABYTES, [mb]),
+            Value::Kilobytes(kb) => self.put(KILOBYTES, [kb]),
             Value::Task { array, index } => self.put(TASK, [array, index.into()]),
             Value::Exit { code, signal } => self.put(EXIT, [code.into(), signal.into()]),
             Value::Tres { ref tres, billing } => {
@@ -133,6 +135,7 @@ impl<'a> Decoder<'a> {
             ELAPSED => Value::Elapsed(self.number()?),
             LIMIT => Value::Limit(self.number()?),
             MEGABYTES => Value::Megabytes(self.number()?),
+            KILOBYTES => Value::Kilobytes(self.number()?),
             TASK => Value::Task { array: self.number()?, index: self.number()? },
             EXIT => Value::Exit { code: self.number()?, signal: self.number()? },
             TRES => self.tres()?,

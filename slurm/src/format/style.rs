@@ -48,12 +48,15 @@ impl Units {
 
     /// By default, in the largest unit of which the amount is a whole number of halves.
     fn write(self, out: &mut String, mb: u64) {
-        if mb == 0 {
+        self.write_kb(out, u128::from(mb) << 10);
+    }
+
+    fn write_kb(self, out: &mut String, kb: u128) {
+        if kb == 0 {
             return out.push('0');
         }
-        let kb = u128::from(mb) << 10;
         let fits = |power: &usize| kb >> (10 * power) > 0 && (kb * 2).trailing_zeros() as usize >= 10 * power;
-        let power = self.0.or_else(|| (2..UNITS.len()).rfind(fits)).unwrap_or(1);
+        let power = self.0.or_else(|| (1..UNITS.len()).rfind(fits)).unwrap_or(0);
         let unit = 1u128 << (10 * power);
         if kb.is_multiple_of(unit) {
             push_number(out, kb / unit);
@@ -69,6 +72,8 @@ impl Units {
 pub struct Style {
     pub command: Command,
     pub units: Units,
+    /// Measured memory stays in kilobytes, as under `--noconvert`.
+    pub unconverted: bool,
     pub clock: Clock,
 }
 
@@ -93,6 +98,8 @@ impl Style {
             Value::Limit(seconds) => write_duration(out, seconds.into(), padded),
             Value::Elapsed(seconds) => write_duration(out, seconds, padded),
             Value::Megabytes(mb) => self.units.write(out, mb),
+            Value::Kilobytes(kb) if self.unconverted => Units(Some(0)).write_kb(out, kb.into()),
+            Value::Kilobytes(kb) => self.units.write_kb(out, kb.into()),
             Value::Task { array, index } => push_pair(out, array, '_', index),
             Value::Exit { code, signal } => push_pair(out, code.into(), ':', signal),
             Value::Tres { ref tres, billing } => self.write_tres(out, tres, billing),

@@ -147,6 +147,8 @@ pub struct Options {
     pub chdir: PathBuf,
     pub export: Export,
     pub export_file: Option<PathBuf>,
+    /// The resource limits that `--propagate` names.
+    pub propagate: Option<Vec<&'static str>>,
     pub wrap: Option<OsString>,
     pub ignore_pbs: bool,
     pub parsable: bool,
@@ -210,6 +212,7 @@ impl Options {
         let spec = pb::JobSpec {
             name: if self.spec.name.is_empty() { default_name } else { &self.spec.name }.to_owned(),
             resources: Some(self.resources.clone()),
+            mail: self.spec.mail.clone().filter(|mail| !mail.types.is_empty()),
             process: Some(pb::Process { stdin, stdout, stderr, append, ..process }),
             ..self.spec.clone()
         };

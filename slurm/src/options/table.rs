@@ -8,8 +8,10 @@ use berth_proto::{Cause, Per};
 
 use super::row::{harmless, put, refused, sets};
 use super::{Complaint, Export, Information, JobOption, resources, set, step};
+use crate::limits;
 use crate::values::{
-    parse_begin, parse_bool, parse_dependencies, parse_licenses, parse_time_limit, split_list,
+    parse_begin, parse_bool, parse_dependencies, parse_licenses, parse_mail_types, parse_time_limit,
+    parse_warning, split_list,
 };
 
 /// The options of `sbatch`.
@@ -86,6 +88,12 @@ static JOB: &[JobOption] = &[
     sets("job-name", "NAME", "the job's name", |o, given| put(&mut o.spec.name, given.text().into()))
         .short('J')
         .variables(&["JOB_NAME"]),
+    sets("mail-type", "TYPES", "send mail on BEGIN, END, FAIL, REQUEUE, TIME_LIMIT or ALL", |o, given| {
+        put(&mut o.spec.mail.get_or_insert_default().types, parse_mail_types(&given.text())?)
+    }),
+    sets("mail-user", "ADDRESS", "where to send it, if not to the job's owner", |o, given| {
+        put(&mut o.spec.mail.get_or_insert_default().to, given.text().into())
+    }),
     sets("mem", "SIZE", "memory on each node, or 0 for all of it", |o, given| {
         set::memory(o, given, Kind::PerNodeMb)
     })
@@ -117,14 +125,27 @@ static JOB: &[JobOption] = &[
     })
     .short('p')
     .variables(&["PARTITION"]),
+    sets("propagate", "[=LIMITS]", "which of your resource limits the job gets", |o, given| {
+        put(
+            &mut o.propagate,
+            Some(limits::parse(&if given.value.is_some() { given.text() } else { "ALL".into() })?),
+        )
+    }),
+    sets(
+        "signal",
+        "[B:]SIG[@S]",
+        "signal the steps, or the script, S seconds before the limit",
+        |o, given| put(&mut o.spec.warning, Some(parse_warning(&given.text())?)),
+    )
+    .variables(&["SIGNAL"]),
     sets("time", "TIME", "the time limit: M, M:S, H:M:S, D-H[:M[:S]]", |o, given| {
         put(&mut o.spec.time_limit_s, parse_time_limit(&given.text())?)
     })
     .short('t')
     .variables(&["TIMELIMIT"]),
-    harmless("acctg-freq", "LIST", "usage is not sampled").variables(&["ACCTG_FREQ"]),
+    harmless("acctg-freq", "LIST", "time is counted exactly, and memory sampled more often in a young job")
+        .variables(&["ACCTG_FREQ"]),
     harmless("delay-boot", "TIME", "nodes are never rebooted for a job").variables(&["DELAY_BOOT"]),
-    harmless("mail-user", "USER", "no job can ask for mail"),
     harmless("wait-all-nodes", "0|1", "a job gets only nodes that are ready").variables(&["WAIT_ALL_NODES"]),
     harmless("wckey", "KEY", "keys are not tracked, as is Slurm's default").variables(&["WCKEY"]),
     refused("bb", "SPEC", BURST_BUFFERS),
@@ -142,7 +163,6 @@ static JOB: &[JobOption] = &[
     refused("gpu-freq", "SPEC", GPUS).variables(&["GPU_FREQ"]),
     refused("gpus-per-socket", "N", GPUS).except(&["0"]),
     refused("gres-flags", "TYPE", GPUS).variables(&["GRES_FLAGS"]),
-    refused("mail-type", "TYPES", "berth sends no mail").except(&["none"]),
     refused("mcs-label", "LABEL", "berth has no security labels"),
     refused("mem-bind", "TYPE", "berth does not bind memory")
         .variables(&["MEM_BIND"])
@@ -160,12 +180,10 @@ static JOB: &[JobOption] = &[
     refused("prefer", "LIST", FEATURES),
     refused("priority", "N", "use --nice"),
     refused("profile", "TYPES", "berth does not profile jobs").variables(&["PROFILE"]).except(&["none"]),
-    refused("propagate", "[=LIMITS]", "a job has its node's resource limits").except(&["none"]),
     sets("qos", "NAME", "the quality of service", |o, given| put(&mut o.spec.qos, given.text().into()))
         .short('q')
         .variables(&["QOS"]),
     refused("reboot", "", POWER),
-    refused("signal", "SIG[@S]", "berth sends no signal before the time limit").variables(&["SIGNAL"]),
     refused("sockets-per-node", "N", CORES).except(&["1"]),
     refused("spread-job", "", PLACEMENT).variables(&["SPREAD_JOB"]),
     refused("switches", "N[@TIME]", TOPOLOGY).variables(&["REQ_SWITCH", "WAIT4SWITCH"]),

@@ -4,6 +4,7 @@ mod date;
 mod dependency;
 mod duration;
 mod job;
+mod notice;
 mod resources;
 mod size;
 mod tasks;
@@ -18,6 +19,7 @@ pub use duration::{
 pub use job::{
     format_job_ref, parse_job_ref, parse_job_refs, parse_job_states, parse_step_ref, state_code, state_name,
 };
+pub use notice::{parse_mail_types, parse_signal, parse_warning};
 pub use resources::{
     format_indexes, format_licenses, gres_name, parse_count, parse_gpus, parse_gres, parse_gres_requests,
     parse_licenses, parse_name, parse_node_range,

@@ -13,7 +13,7 @@ use crate::{assert_says, seeded};
 
 fn line(layout: &Layout, command: Command, units: Units, row: &[Value]) -> String {
     let mut out = String::new();
-    layout.write_row(&mut out, &Style { command, units, clock: Clock::default() }, row);
+    layout.write_row(&mut out, &Style { command, units, unconverted: false, clock: Clock::default() }, row);
     out
 }
 
@@ -67,7 +67,7 @@ fn bad_formats_are_refused_with_their_cause() {
     assert_says(SQUEUE.letters("%j %").unwrap_err(), &["Invalid job format specification"]);
     assert_says(SQUEUE.names("Partiton").unwrap_err(), &["Partiton", "did you mean Partition?"]);
     assert_says(SINFO.letters("%e").unwrap_err(), &["FreeMem", "not supported"]);
-    assert_says(sacct_layout("maxrss").unwrap_err(), &["MaxRSS", "not supported"]);
+    assert_says(sacct_layout("dbindex").unwrap_err(), &["DBIndex", "not supported"]);
     assert_eq!(sacct_layout("all"), Err(FormatError::All));
 }
 

@@ -82,6 +82,49 @@ fn gres_conf_says_which_sockets_gpus_are_near() {
 }
 
 #[test]
+fn the_files_beside_it_confine_jobs_only_under_their_plugins() {
+    let cgroup = (
+        "cgroup.conf",
+        "CgroupAutomount=yes\r\nConstrainRAMSpace=yes\r\nAllowedRAMSpace=101.5\r\nConstrainCores=yes",
+    );
+    let gres = ("gres.conf", "NodeName=g1 Name=gpu Type=a100 File=/dev/nvidia[2-3]");
+    let with = |lines: &str| {
+        load(&[
+            ("slurm.conf", &format!("{SITE}{lines}")),
+            cgroup,
+            gres,
+            ("job_container.conf", "BasePath=/scratch"),
+        ])
+        .unwrap()
+    };
+    let plain = with("").node_settings.unwrap();
+    assert!(
+        plain.cpus == 0 && !plain.confine_memory && !plain.confine_devices && plain.private_tmp.is_empty()
+    );
+
+    let site = with(
+        "TaskPlugin=task/affinity,task/cgroup\nJobContainerType=job_container/tmpfs\nPropagateResourceLimitsExcept=memlock",
+    );
+    assert_eq!(site.nodes[2].gres[0].files, ["/dev/nvidia2", "/dev/nvidia3"]);
+    let confined = site.node_settings.unwrap();
+    assert_eq!(
+        (confined.cpus(), confined.confine_memory, confined.confine_devices),
+        (berth_proto::CpuConfinement::Cpuset, true, false)
+    );
+    assert_eq!(
+        (confined.memory_percent, confined.swap_percent, confined.private_tmp.as_str()),
+        (102, None, "/scratch")
+    );
+    assert_eq!(confined.withheld_limits, ["MEMLOCK"]);
+
+    let typo = load(&[
+        ("slurm.conf", &format!("{SITE}TaskPlugin=cgroup")),
+        ("cgroup.conf", "\nConstrainRAMSpac=yes"),
+    ]);
+    assert_says(typo.unwrap_err(), &["cgroup.conf:2: ", "did you mean ConstrainRAMSpace?"]);
+}
+
+#[test]
 fn defaults_includes_sets_and_continued_lines_change_nothing() {
     let main = "\u{feff}clustername = Demo # a comment\r\nSELECTTYPEPARAMETERS=cr_cpu_memory\r\n\
         SlurmctldHost=head\r\nAccountingStorageEnforce=0\r\nSlurmdTimeout=20\r\n\

@@ -201,6 +201,7 @@ impl Step<'_> {
         for job in &started {
             let mut job = Job::clone(job);
             job.control_mut().measure = job.control_mut().measure.wrapping_add(1);
+            job.course_mut().usage.clear();
             self.put_controlled(job);
         }
         started.first().map(drop).ok_or_else(|| Refusal::new(Cause::NotStarted, "the job is not running"))
@@ -213,22 +214,16 @@ impl Step<'_> {
             .job(JobId(attempt.job))
             .filter(|job| job.attempt == attempt.attempt && job.phase() == Phase::Active);
         let mut job = Job::clone(job.ok_or_else(|| Refusal::new(Cause::Stale, "that attempt is over"))?);
-        match attempt.step.and_then(|number| job.step(number)).map(|step| pb::Step::clone(step)) {
-            Some(step) => {
-                let so_far = Some(&step).filter(|step| step.measured == measurement.serial);
-                let usage = so_far
-                    .and_then(|step| step.usage)
-                    .into_iter()
-                    .chain(measurement.usage)
-                    .reduce(pb::Usage::joined);
-                let measured_on = so_far.map_or(0, |step| step.measured_on).saturating_add(1);
-                job.steps_mut().put(pb::Step { usage, measured: measurement.serial, measured_on, ..step });
-            }
-            None => {
-                let course = job.course_mut();
-                (course.usage, course.measured) = (measurement.usage, measurement.serial);
-            }
+        if job.control().is_none_or(|control| control.measure != measurement.serial) {
+            return Ok(());
         }
+        let (all, mut live) =
+            (&mut job.course_mut().usage, pb::LiveUsage { step: attempt.step, ..Default::default() });
+        if let Some(at) = all.iter().position(|live| live.step == attempt.step) {
+            live = all.remove(at);
+        }
+        let usage = live.usage.unwrap_or_default().joined(measurement.usage.unwrap_or_default());
+        all.push(pb::LiveUsage { answers: live.answers.saturating_add(1), usage: Some(usage), ..live });
         self.put(job);
         Ok(())
     }

@@ -23,6 +23,14 @@ pub fn requeue(args: &[String]) -> Result<ExitCode, Error> {
     send(Kind::Requeue(pb::JobRefs { jobs: jobs("requeue", args)? }))
 }
 
+pub fn suspend(args: &[String]) -> Result<ExitCode, Error> {
+    send(Kind::Suspend(pb::JobRefs { jobs: jobs("suspend", args)? }))
+}
+
+pub fn resume(args: &[String]) -> Result<ExitCode, Error> {
+    send(Kind::Resume(pb::JobRefs { jobs: jobs("resume", args)? }))
+}
+
 pub fn update(args: &[String]) -> Result<ExitCode, Error> {
     if args.is_empty() {
         return Err(Error::bare("too few arguments for update keyword"));

@@ -26,6 +26,7 @@ Usage: scontrol [OPTION...] COMMAND
   hold JOBS | uhold JOBS        keep jobs from starting; the owner may release a uhold
   release JOBS                  let held jobs start
   requeue JOBS                  stop jobs and run them again
+  suspend JOBS | resume JOBS    freeze running jobs, or let them go on
   update JobId=JOBS KEY=VALUE...
                                 Account, ArrayTaskThrottle, Comment, JobName, Nice,
                                 Partition, QOS, Requeue, StartTime, TimeLimit[+-], TimeMin,
@@ -118,6 +119,8 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
         Some("uhold" | "holdu") => change::hold(args, true),
         Some("release") => change::release(args),
         Some("requeue") => change::requeue(args),
+        Some("suspend") => change::suspend(args),
+        Some("resume") => change::resume(args),
         Some("update") => change::update(args),
         Some("create") => reservation::create(args),
         Some("delete") => reservation::delete(args),

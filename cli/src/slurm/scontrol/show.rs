@@ -26,7 +26,7 @@ JobId={raw_id}{ ArrayJobId=?array_id}{ ArrayTaskId=?tasks}{ ArrayTaskThrottle=?t
    AccrueTime={accrue|Unknown}
    StartTime={expected_start|Unknown} EndTime={expected_end|Unknown} Deadline={deadline|N/A}{
    PreemptTime=?preempt_time}
-   SuspendTime=None SecsPreSuspend=0 LastSchedEval=Unknown Scheduler=Main
+   SuspendTime={suspended_since|None} SecsPreSuspend=0 LastSchedEval=Unknown Scheduler=Main
    Partition={partition} AllocNode:Sid={submit_host|(null)}:N/A
    ReqNodeList={required_nodes|(null)} ExcNodeList={excluded_nodes|(null)}
    NodeList={node_list}{ SchedNodeList=?planned_nodes}{
@@ -69,6 +69,7 @@ NodeName={node} CoresPerSocket={cores_per_socket}\x20
    CapWatts=n/a
    CurrentWatts=0 AveWatts=0
    ExtSensorsJoules=n/s ExtSensorsWatts=0 ExtSensorsTemp=n/s{
+   NotEnforced=?not_enforced}{
    Reason=?reason}{ [?reason_user}{@?reason_time?]}";
 
 const PARTITION: &str = "\

@@ -1,0 +1,190 @@
+//! `sstat`: what the steps of running jobs have used so far, fresh from their nodes.
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use berth_proto::query_request::Table;
+use berth_proto::{AccountingTable, Cause, JobFilter, JobRef, JobRefs, change};
+use berth_slurm::fields::Value;
+use berth_slurm::format::{Command, Layout, sacct_layout};
+use berth_slurm::getopt::{Item, Opt, Parser};
+use berth_slurm::refusal;
+use berth_slurm::values::{format_job_ref, parse_job_ref, parse_step_ref};
+
+use super::listing::{Listing, NO_TRACE, flush, list, variable};
+use super::{Error, finish, print, print_version, send_change};
+
+const COMMAND: &str = "sstat";
+/// How long nodes get to answer.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+const HELP: &str = "\
+Usage: sstat [OPTION...] -j JOB[.STEP]
+Shows what running steps have used so far.
+
+  -j, --jobs=IDS           these steps; for a job, its first running step, or else its script
+  -a, --allsteps           every running step of the jobs
+  -o, --format=FIELDS      a list of NAME[%[-]WIDTH], as for sacct
+  -e, --helpformat         list the usual fields
+  -P, --parsable2          separate the fields with '|'
+  -p, --parsable           and end each line with one
+  -n, --noheader           no header
+      --noconvert          memory in kilobytes
+  -h, --help, --usage      print this help
+  -V, --version            print the version";
+
+const DEFAULT_FORMAT: &str = "JobID,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,MaxRSS,MaxRSSNode,MaxRSSTask,\
+    AveRSS,MaxPages,MaxPagesNode,MaxPagesTask,AvePages,MinCPU,MinCPUNode,MinCPUTask,AveCPU,NTasks,AveCPUFreq,\
+    ReqCPUFreqMin,ReqCPUFreqMax,ReqCPUFreqGov,ConsumedEnergy,MaxDiskRead,MaxDiskReadNode,MaxDiskReadTask,\
+    AveDiskRead,MaxDiskWrite,MaxDiskWriteNode,MaxDiskWriteTask,AveDiskWrite,TRESUsageInAve,TRESUsageInMax,\
+    TRESUsageInMaxNode,TRESUsageInMaxTask,TRESUsageInMin,TRESUsageInMinNode,TRESUsageInMinTask,TRESUsageInTot,\
+    TRESUsageOutAve,TRESUsageOutMax,TRESUsageOutMaxNode,TRESUsageOutMaxTask,TRESUsageOutMin,TRESUsageOutMinNode,\
+    TRESUsageOutMinTask,TRESUsageOutTot";
+
+#[derive(Clone, Copy)]
+enum Flag {
+    Jobs,
+    AllSteps,
+    Format,
+    Parsable { ends_line: bool },
+    NoHeader,
+    NoConvert,
+    HelpFormat,
+    Help,
+    Version,
+    Refused(&'static str),
+}
+
+static OPTIONS: &[Opt<Flag>] = &[
+    Opt::value("jobs", Flag::Jobs).short('j'),
+    Opt::flag("allsteps", Flag::AllSteps).short('a'),
+    Opt::value("format", Flag::Format).short('o').also(&["fields"]),
+    Opt::flag("parsable", Flag::Parsable { ends_line: true }).short('p'),
+    Opt::flag("parsable2", Flag::Parsable { ends_line: false }).short('P'),
+    Opt::flag("noheader", Flag::NoHeader).short('n'),
+    Opt::flag("noconvert", Flag::NoConvert),
+    Opt::flag("helpformat", Flag::HelpFormat).short('e'),
+    Opt::flag("help", Flag::Help).short('h').also(&["usage"]),
+    Opt::flag("version", Flag::Version).short('V'),
+    Opt::flag("pidformat", Flag::Refused("process ids stay on their nodes")).short('i'),
+    Opt::flag("verbose", Flag::Refused(NO_TRACE)).short('v'),
+];
+
+/// A running step, with its line of output.
+struct Row {
+    step: String,
+    is_measured: bool,
+    line: String,
+}
+
+pub fn main(args: Vec<OsString>) -> ExitCode {
+    finish(COMMAND, run(args))
+}
+
+fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
+    let mut listing = Listing::new(Command::Sacct, "")?;
+    let (mut ids, mut fields, mut all_steps, mut parsable) = (Vec::new(), Vec::new(), false, None);
+    for item in Parser::new(OPTIONS, args) {
+        match item? {
+            Item::Operand(word) => ids.extend(word.to_string_lossy().split(',').map(str::to_owned)),
+            Item::Option(given) => match given.opt.id {
+                Flag::Jobs => ids.extend(list(&given)?),
+                Flag::AllSteps => all_steps = true,
+                Flag::Format => fields.extend(list(&given)?),
+                Flag::Parsable { ends_line } => parsable = Some(ends_line),
+                Flag::NoHeader => listing.no_header = true,
+                Flag::NoConvert => listing.style.unconverted = true,
+                Flag::HelpFormat => return print(DEFAULT_FORMAT.replace(',', "\n")),
+                Flag::Help => return print(HELP),
+                Flag::Version => return print_version(),
+                Flag::Refused(why) => return Err(Error::unsupported(given.opt.long, why)),
+            },
+        }
+    }
+    let wanted = ids.iter().map(|id| parse_id(id)).collect::<Result<Vec<_>, _>>()?;
+    if wanted.is_empty() {
+        return Err(Error::new("You didn't give me any jobs to stat."));
+    }
+    let format = Some(fields.join(",")).filter(|format| !format.is_empty()).or(variable("SSTAT_FORMAT"));
+    let mut layout = sacct_layout(format.as_deref().unwrap_or(DEFAULT_FORMAT))?;
+    parsable.inspect(|&ends_line| layout.delimit("|", ends_line));
+    let (mut out, mut code) = (String::new(), ExitCode::SUCCESS);
+    if !listing.no_header {
+        layout.write_header(&mut out);
+        parsable.is_none().then(|| layout.write_rule(&mut out));
+    }
+    for (job, step) in wanted {
+        match measure(&mut listing, &layout, &job, step.as_deref(), all_steps) {
+            Ok(rows) if rows.is_empty() => {
+                Error::new(format!("No steps running for job {}", format_job_ref(&job))).report(COMMAND);
+            }
+            Ok(rows) => out.extend(rows.into_iter().map(|row| row.line)),
+            Err(error) if ids.len() == 1 => return Err(error),
+            Err(error) => code = error.report(COMMAND),
+        }
+    }
+    flush(&mut out).map(|()| code)
+}
+
+fn parse_id(text: &str) -> Result<(JobRef, Option<String>), Error> {
+    let parsed = match parse_step_ref(text) {
+        Some(step) => step.map(|step| (step.job.unwrap_or_default(), Some(step.step))),
+        None => parse_job_ref(text).map(|job| (job, None)),
+    };
+    parsed.map_err(|_| Error::note(format!("fatal: Bad job/step specified: {text}")))
+}
+
+/// Asks the job's nodes, and waits until they have answered for the steps that are wanted.
+fn measure(
+    listing: &mut Listing,
+    layout: &Layout,
+    job: &JobRef,
+    step: Option<&str>,
+    all: bool,
+) -> Result<Vec<Row>, Error> {
+    let refusals = send_change(change::Kind::Measure(JobRefs { jobs: vec![job.clone()] }))
+        .map_err(|error| Error::cluster("", error))?;
+    if let Some(refusal) = refusals.first() {
+        return if refusal.cause() == Cause::Denied {
+            Err(Error::new(refusal::describe(refusal)))
+        } else {
+            Ok(Vec::new())
+        };
+    }
+    listing.query.columns =
+        [layout.fields("raw_id"), ["raw_id", "is_measured"].map(String::from).into()].concat();
+    listing.query.filter = Some(JobFilter { jobs: vec![job.clone()], ..JobFilter::default() });
+    listing.query.table =
+        Some(Table::Accounting(AccountingTable { since_ms: Some(0), ..Default::default() }));
+    let began = Instant::now();
+    loop {
+        let mut rows = running_steps(listing, layout)?;
+        let first =
+            rows.iter().find(|row| row.step != "batch").map_or("batch".into(), |row| row.step.clone());
+        rows.retain(|row| step.map_or(all || row.step == first, |step| row.step == step));
+        if rows.iter().all(|row| row.is_measured) {
+            return Ok(rows);
+        }
+        if began.elapsed() > PATIENCE {
+            return Err(Error::new(format!("the nodes of job {} do not answer", format_job_ref(job))));
+        }
+        sleep((began.elapsed() / 4).clamp(Duration::from_millis(5), Duration::from_millis(500)));
+    }
+}
+
+fn running_steps(listing: &Listing, layout: &Layout) -> Result<Vec<Row>, Error> {
+    let mut found = Vec::new();
+    listing.fetch(|rows| {
+        listing.each_row(&rows, |values| {
+            if let [.., Value::Text(id), Value::Number(is_measured)] = values {
+                let (step, mut line) = (id.rsplit('.').next().unwrap_or_default().into(), String::new());
+                layout.write_row(&mut line, &listing.style, values);
+                found.push(Row { step, is_measured: *is_measured != 0, line });
+            }
+            Ok(())
+        })
+    })?;
+    Ok(found)
+}
