@@ -145,6 +145,7 @@ fn a_job_has_its_submitters_limits_and_finds_the_commands_with_no_environment() 
     let rest = format!("0\n{}\n", cluster.dir().join("bin/squeue").display());
     assert_eq!(seen("--export=NONE"), format!("77\n{size}{rest}"));
     assert_eq!(seen("--propagate=FSIZE"), format!("{files}9000\n{rest}"));
+    assert_eq!(cluster.sh("ulimit -Sn 77; srun sh -c 'ulimit -Sn; env | grep RLIMIT; true'"), "77\n");
 }
 
 #[test]

@@ -57,6 +57,19 @@ fn hooks_run_in_order_and_the_nodes_own_get_nothing_of_the_users() {
     eventually("the daemon has gone", || !Cluster::is_alive(daemon));
 }
 
+#[test]
+fn the_epilog_waits_for_a_step_that_outlives_the_script() {
+    let cluster =
+        with_hooks("", &[("epilog", "kill -0 $(cat pid) && echo too early >>log; echo epilog >>log")]);
+    let job = cluster.submit(&["-w", "n1", "--wrap", GATE]);
+    cluster.await_state(job, "RUNNING");
+    let task = "trap '' TERM; echo $$ >pid; touch gate; exec sleep 600";
+    let srun =
+        cluster.command("srun").args(["--jobid", &job.to_string(), "sh", "-c", task]).output().unwrap();
+    cluster.await_state(job, "COMPLETED");
+    assert_eq!((srun.status.code(), cluster.read("log").as_str()), (Some(137), "epilog\n"));
+}
+
 /// C5.
 #[test]
 fn a_node_that_fails_every_launch_drains_and_its_jobs_run_elsewhere_uncharged() {

@@ -21,8 +21,8 @@ mod policy;
 mod power_cut;
 mod reads;
 mod reservations;
-mod steps;
 mod signals;
+mod steps;
 mod up_and_down;
 mod waiting;
 

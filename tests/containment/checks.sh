@@ -40,6 +40,24 @@ touch 'done'
 result "$first"
 cat first second third
 
+echo "== steps"
+cat >steps <<'END'
+#!/bin/sh
+srun -n1 --mem=40M dd if=/dev/zero of=/dev/null bs=200M count=1 2>/dev/null
+srun -n1 --gres=gpu:1 sh -c 'head -c1 /dev/random >/dev/null 2>&1 || echo "one GPU: $CUDA_VISIBLE_DEVICES"'
+srun -n1 --exact --cpu-bind=none nproc >narrow
+srun -n1 sh -c 'held=$(yes | head -c 20000000); touch holding; until [ -e measured ]; do sleep 0.2; done'
+END
+job=$(submit -n2 --mem=500M --gres=gpu:2 -o steps.out steps)
+until_true test -e holding
+peak=$(sstat -nP --noconvert -j "$job" -o JobID,MaxRSS | sed -n "s/^$job.3|\(.*\)K/\1/p")
+[ "$peak" -gt 19000 ] && echo "a running step is measured"
+touch measured
+result "$job"
+sacct -nP -j "$job.0" -o State
+cat steps.out
+[ "$(cat narrow)" = "$after" ] && echo "a step is kept to its part"
+
 echo "== suspension"
 job=$(submit -o none --wrap 'echo $$ >pid; while :; do echo >>ticks; sleep 0.1; done')
 until_true test -s ticks

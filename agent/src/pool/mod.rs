@@ -76,8 +76,10 @@ pub struct Pool {
     spare_due: Option<Instant>,
     waiting: VecDeque<(Attempt, Box<pb::Launch>)>,
     ended: VecDeque<(Attempt, pb::Exit)>,
-    /// What runs, or has failed, a prolog. Its job's steps wait.
-    in_prolog: BTreeSet<Attempt>,
+    /// What is not, or no longer, ready for its job's steps, which wait.
+    barring: BTreeSet<Attempt>,
+    /// What waits for its job's steps to leave the node.
+    clearing: BTreeSet<Attempt>,
     news: UnboundedReceiver<News>,
     newsroom: UnboundedSender<News>,
     health: Health,
@@ -106,7 +108,8 @@ impl Pool {
             spare_due: Some(Instant::now()),
             waiting: VecDeque::new(),
             ended: VecDeque::new(),
-            in_prolog: BTreeSet::new(),
+            barring: BTreeSet::new(),
+            clearing: BTreeSet::new(),
             news,
             newsroom,
             health: Health::new(notices.clone()),
@@ -156,6 +159,7 @@ impl Pool {
 
     /// Hands waiting attempts to idle supervisors.
     fn dispatch(&mut self) {
+        self.clear_steps();
         while let Some(&(mark, _)) = self.idle.back()
             && let Some((attempt, launch)) = self.next_in_line().and_then(|place| self.waiting.remove(place))
         {
@@ -169,7 +173,7 @@ impl Pool {
                 Ok(assignment) => {
                     self.idle.pop_back();
                     if assignment.hooks.as_ref().is_some_and(|hooks| !hooks.prolog.is_empty()) {
-                        self.in_prolog.insert(attempt);
+                        self.barring.insert(attempt);
                     }
                     self.entrust(mark, attempt);
                     self.instruct(attempt, Kind::Assignment(assignment));
@@ -186,11 +190,27 @@ impl Pool {
         }
     }
 
+    /// The cluster stops a job's steps only when it hears of the script's end, which comes after the epilog.
+    fn clear_steps(&mut self) {
+        for holder in self.clearing.clone() {
+            let is_its_step =
+                |other: &Attempt| *other != holder && Attempt { step: holder.step, ..*other } == holder;
+            let running = |supervisor: &Supervisor| {
+                if let Duty::Runs(attempt) = supervisor.duty { Some(attempt) } else { None }
+            };
+            let steps: Vec<_> = self.supervisors.values().filter_map(running).filter(is_its_step).collect();
+            let verdict = Some(pb::Verdict { state: pb::JobState::Cancelled.into(), ..Default::default() });
+            steps.iter().for_each(|&step| self.instruct(step, Kind::Stop(pb::Stop { verdict })));
+            if steps.is_empty() {
+                self.clearing.remove(&holder);
+                self.instruct(holder, Kind::StepsAreGone(true));
+            }
+        }
+    }
+
     fn next_in_line(&self) -> Option<usize> {
         let is_held = |part: Attempt| {
-            [None, Some(pb::EXTERN_STEP)]
-                .iter()
-                .any(|&step| self.in_prolog.contains(&Attempt { step, ..part }))
+            [None, Some(pb::EXTERN_STEP)].iter().any(|&step| self.barring.contains(&Attempt { step, ..part }))
         };
         self.waiting.iter().position(|&(attempt, _)| !is_held(attempt))
     }
@@ -221,11 +241,12 @@ impl Pool {
             Duty::None if gone => self.free(from),
             Duty::None | Duty::Keeps => {}
             Duty::Runs(attempt) => {
-                if claim.in_prolog {
-                    self.in_prolog.insert(attempt);
+                if claim.bars_steps {
+                    self.barring.insert(attempt);
                 } else if claim.attempt == Some(attempt.into()) && claim.exit.is_none() {
-                    self.in_prolog.remove(&attempt);
+                    self.barring.remove(&attempt);
                 }
+                self.clearing.extend(claim.awaits_steps.then_some(attempt));
                 self.health.set_stuck(attempt, if gone { "" } else { &claim.stuck });
                 claim.measurement.map(|measurement| self.notices.send(Notice::Measurement(measurement)));
                 let result = claim.exit.filter(|_| claim.attempt == Some(attempt.into()));
@@ -307,7 +328,7 @@ impl Launcher for Pool {
                 }
             }
             Action::Forget => {
-                self.in_prolog.remove(&attempt);
+                self.barring.remove(&attempt);
                 self.release(attempt);
                 if let Err(error) = self.results.forget(attempt) {
                     tracing::warn!("{error}");

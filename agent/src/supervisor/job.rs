@@ -22,6 +22,8 @@ pub enum Reason {
 enum Phase {
     Prolog(NodeHook, Box<pb::Assignment>),
     Script(Box<Run>),
+    /// Until the agent says that the job's steps have left the node.
+    Clearing(pb::Exit),
     Epilog(NodeHook, pb::Exit),
     Over(pb::Exit),
 }
@@ -95,7 +97,7 @@ impl Job {
         match &mut self.phase {
             Phase::Prolog(_, assignment) => assignment.time_limit_s = limit_s,
             Phase::Script(run) => run.set_time_limit(limit_s),
-            Phase::Epilog(..) | Phase::Over(_) => {}
+            Phase::Clearing(_) | Phase::Epilog(..) | Phase::Over(_) => {}
         }
     }
 
@@ -110,17 +112,20 @@ impl Job {
             (Phase::Prolog(..), Reason::Shutdown) => {
                 self.phase = Phase::Over(pb::Exit { lost: true, ..Default::default() })
             }
-            (Phase::Epilog(_, exit), Reason::Shutdown) => self.phase = Phase::Over(mem::take(exit)),
+            (Phase::Clearing(exit) | Phase::Epilog(_, exit), Reason::Shutdown) => {
+                self.phase = Phase::Over(mem::take(exit))
+            }
             _ => self.stopped_early = true,
         }
     }
 
     /// When [`Self::advance`] must be called, if no child ends before.
-    pub fn deadline(&self) -> Instant {
+    pub fn deadline(&self) -> Option<Instant> {
         match &self.phase {
-            Phase::Prolog(hook, _) | Phase::Epilog(hook, _) => hook.deadline(),
-            Phase::Script(run) => run.deadline(),
-            Phase::Over(_) => Instant::now(),
+            Phase::Prolog(hook, _) | Phase::Epilog(hook, _) => Some(hook.deadline()),
+            Phase::Script(run) => Some(run.deadline()),
+            Phase::Clearing(_) => None,
+            Phase::Over(_) => Some(Instant::now()),
         }
     }
 
@@ -129,12 +134,19 @@ impl Job {
         self.abandoned
     }
 
-    /// True until the script starts, so also if the prolog fails.
-    pub fn is_in_prolog(&self) -> bool {
-        match &self.phase {
-            Phase::Prolog(..) => true,
-            Phase::Script(_) => false,
-            Phase::Epilog(_, exit) | Phase::Over(exit) => exit.never_ran,
+    /// Whether the node is not, or no longer, prepared for the job's steps.
+    pub fn bars_steps(&self) -> bool {
+        !matches!(self.phase, Phase::Script(_))
+    }
+
+    pub fn awaits_steps(&self) -> bool {
+        matches!(self.phase, Phase::Clearing(_))
+    }
+
+    pub fn steps_are_gone(&mut self) {
+        if let Phase::Clearing(exit) = &mut self.phase {
+            let exit = mem::take(exit);
+            self.phase = self.wind_up(exit);
         }
     }
 
@@ -151,7 +163,7 @@ impl Job {
             let usage = match &mut self.phase {
                 Phase::Prolog(..) => None,
                 Phase::Script(run) => Some(run.cell.measure()),
-                Phase::Epilog(_, exit) | Phase::Over(exit) => exit.usage,
+                Phase::Clearing(exit) | Phase::Epilog(_, exit) | Phase::Over(exit) => exit.usage,
             };
             pb::Measurement { attempt: Some(self.id), serial, usage }
         })
@@ -173,8 +185,13 @@ impl Job {
                 Phase::Script(run) => {
                     let exit = run.advance(&self.control, starter)?;
                     self.abandoned |= run.was_abandoned();
-                    self.wind_up(exit)
+                    let has_more_to_do = !self.hooks.epilog.is_empty() || !self.traces.directories.is_empty();
+                    match exit.lost {
+                        false if has_more_to_do => Phase::Clearing(exit),
+                        _ => self.wind_up(exit),
+                    }
                 }
+                Phase::Clearing(_) => return None,
                 Phase::Epilog(hook, exit) => {
                     let fault = hook.advance()?;
                     self.abandoned |= hook.is_abandoned();

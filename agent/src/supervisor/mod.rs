@@ -106,11 +106,13 @@ impl Supervisor {
         if let Some(exit) = job.advance(&self.starter) {
             return self.finish(exit);
         }
-        let (stuck, measurement) = (job.stuck().unwrap_or_default(), job.measurement());
-        let in_prolog = job.is_in_prolog();
-        let was_in_prolog = std::mem::replace(&mut self.claim.in_prolog, in_prolog);
-        if was_in_prolog != in_prolog || stuck != self.claim.stuck || measurement.is_some() {
-            (self.claim.stuck, self.claim.measurement) = (stuck, measurement);
+        let now = (job.stuck().unwrap_or_default(), job.bars_steps(), job.awaits_steps());
+        let claim = &mut self.claim;
+        claim.measurement = job.measurement();
+        if claim.measurement.is_some()
+            || (&claim.stuck, claim.bars_steps, claim.awaits_steps) != (&now.0, now.1, now.2)
+        {
+            (claim.stuck, claim.bars_steps, claim.awaits_steps) = now;
             self.tell_agent();
             self.claim.measurement = None;
         }
@@ -130,7 +132,7 @@ impl Supervisor {
     }
 
     fn wait(&self) -> io::Result<(bool, bool)> {
-        let timeout = self.job.as_ref().map(Job::deadline).map_or(PollTimeout::NONE, |deadline| {
+        let timeout = self.job.as_ref().and_then(Job::deadline).map_or(PollTimeout::NONE, |deadline| {
             let ms = deadline.saturating_duration_since(Instant::now()).as_millis() + 1;
             PollTimeout::try_from(ms).unwrap_or(PollTimeout::MAX)
         });
@@ -164,6 +166,7 @@ impl Supervisor {
             (Some(Kind::Assignment(assignment)), None) => self.begin(assignment),
             (Some(Kind::Stop(stop)), Some(job)) => job.stop(Reason::Ordered(stop.verdict)),
             (Some(Kind::TimeLimitS(limit)), Some(job)) => job.set_time_limit(limit),
+            (Some(Kind::StepsAreGone(_)), Some(job)) => job.steps_are_gone(),
             (Some(Kind::Control(control)), Some(job)) => job.control(control),
             _ => {}
         }

@@ -13,8 +13,8 @@ pub mod sprio;
 pub mod squeue;
 pub mod srun;
 pub mod sshare;
-mod submission;
 pub mod sstat;
+mod submission;
 mod test_only;
 
 use std::env;

@@ -161,8 +161,10 @@ fn measure(
     let began = Instant::now();
     loop {
         let mut rows = running_steps(listing, layout)?;
-        let first =
-            rows.iter().find(|row| row.step != "batch").map_or("batch".into(), |row| row.step.clone());
+        let first = rows
+            .iter()
+            .find(|row| row.step.parse::<u32>().is_ok())
+            .map_or("batch".into(), |row| row.step.clone());
         rows.retain(|row| step.map_or(all || row.step == first, |step| row.step == step));
         if rows.iter().all(|row| row.is_measured) {
             return Ok(rows);

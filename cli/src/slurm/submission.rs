@@ -92,6 +92,7 @@ pub fn process(options: &Options) -> Result<pb::Process, Error> {
 pub fn environment(options: &Options, own: &[(OsString, OsString)]) -> Result<Vec<u8>, Error> {
     let file = options.export_file.as_deref().map(read_export_file).transpose()?;
     let environment = options.export.environment(own, file.as_deref());
+    let environment = berth_slurm::limits::add_own(&environment, options.propagate.as_deref());
     if environment.len() > MAX_CONTENT_BYTES {
         let (size, mib) = (environment.len(), MAX_CONTENT_BYTES >> 20);
         return Err(Error::new(format!(

@@ -74,7 +74,9 @@ impl Environment {
     /// The variables of `block` that a step may take from the `srun` that starts it.
     pub fn for_step(block: &[u8]) -> Self {
         let mut env = Self(block.to_vec());
-        env.remove(|name| OF_TASK.iter().any(|known| name.starts_with(known.as_bytes())));
+        env.remove(|name| {
+            OF_TASK.iter().chain(&[crate::limits::PREFIX]).any(|known| name.starts_with(known.as_bytes()))
+        });
         env
     }
 
