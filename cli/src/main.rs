@@ -36,6 +36,7 @@ const SLURM_COMMANDS: &[(&str, Main)] = &[
 ];
 
 fn main() -> ExitCode {
+    abort_on_panic();
     let mut args = env::args_os();
     let program = args.next().unwrap_or_default();
     let by_name = Path::new(&program).file_name().and_then(slurm_command);
@@ -60,4 +61,14 @@ fn slurm_command(name: &OsStr) -> Option<Main> {
 fn end_quietly_on_closed_pipe() {
     // SAFETY: the default action runs no code in this process.
     unsafe { signal(Signal::SIGPIPE, SigHandler::SigDfl) }.ok();
+}
+
+/// A daemon that has broken an invariant must stop, not limp on with one task missing. A hook does that in
+/// tests too, and spares benchmarks the second build that `panic = "abort"` would cost them.
+fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
 }
