@@ -12,11 +12,15 @@ use crate::hostlist;
 /// Holds the script's process id, which only that process knows.
 pub const TASK_PID: &str = "SLURM_TASK_PID";
 
+/// Set in a submission that asks for the login environment, whatever it exports.
+pub const GET_USER_ENV: &str = "SLURM_GET_USER_ENV";
+
 /// Variables that describe an allocation or a step, and that not every job is given. A job submitted
 /// from inside another would otherwise take them for its own. The array variables are not here: users
 /// set them by hand to run one task again.
 const NOT_INHERITED: &[&str] = &[
     TASK_PID,
+    GET_USER_ENV,
     "SLURM_CPUS_PER_GPU",
     "SLURM_CPUS_PER_TASK",
     "SLURM_GPUS",
@@ -34,6 +38,7 @@ const NOT_INHERITED: &[&str] = &[
     "SLURM_MEM_PER_NODE",
     "SLURM_NPROCS",
     "SLURM_NTASKS",
+    "SLURM_NTASKS_PER_CORE",
     "SLURM_NTASKS_PER_GPU",
     "SLURM_NTASKS_PER_NODE",
     "SLURM_RESTART_COUNT",
@@ -142,6 +147,8 @@ impl Environment {
         if let Some(process) = &spec.process {
             self.set_bytes("SLURM_SUBMIT_DIR", &process.submit_dir);
             self.set("SLURM_SUBMIT_HOST", &process.submit_host);
+            // The job's steps append as its script does.
+            self.set_filled("SLURM_OPEN_MODE", if process.append { "a" } else { "" });
         }
     }
 
@@ -167,18 +174,21 @@ impl Environment {
     /// Scripts test whether these are set, so each appears only if it was asked for.
     fn describe_request(&mut self, job: &pb::Job, asked: &pb::Resources) {
         if counts_tasks(asked) {
-            let tasks: u64 = job.shares.iter().map(|share| u64::from(share.tasks)).sum();
+            let tasks: u64 = tasks_by_node(job, asked).map(u64::from).sum();
             self.set("SLURM_NTASKS", tasks);
             self.set("SLURM_NPROCS", tasks);
         }
         let counts = [
             ("SLURM_NTASKS_PER_NODE", asked.tasks_per_node),
             ("SLURM_NTASKS_PER_GPU", asked.tasks_per_gpu),
+            ("SLURM_NTASKS_PER_CORE", asked.tasks_per_core),
+            ("SLURM_OVERCOMMIT", asked.overcommit.into()),
             ("SLURM_CPUS_PER_TASK", asked.cpus_per_task),
             ("SLURM_CPUS_PER_GPU", asked.cpus_per_gpu),
             ("SLURM_THREADS_PER_CORE", asked.threads_per_core),
         ];
         counts.into_iter().filter(|&(_, count)| count > 0).for_each(|(name, count)| self.set(name, count));
+        self.set_filled("SLURM_DISTRIBUTION", &asked.distribution);
         self.set_filled("SLURM_HINT", &asked.hint);
         self.set_filled("SLURM_JOB_LICENSES", &crate::values::format_licenses(&asked.licenses));
         self.set_filled("SLURM_GPUS", &gpus(asked, pb::Per::Job));
@@ -212,7 +222,9 @@ pub fn value_of<'a>(block: &'a [u8], name: &str) -> Option<&'a [u8]> {
 pub fn needs_login(submitted: &[u8]) -> bool {
     let exports_all =
         |list: &[u8]| list.split(|&byte| byte == b',').any(|word| word.eq_ignore_ascii_case(b"ALL"));
-    value_of(submitted, "PATH").is_none() || !value_of(submitted, "SLURM_EXPORT_ENV").is_none_or(exports_all)
+    value_of(submitted, GET_USER_ENV).is_some()
+        || value_of(submitted, "PATH").is_none()
+        || !value_of(submitted, "SLURM_EXPORT_ENV").is_none_or(exports_all)
 }
 
 /// The CPUs that a job may use on each node. One that names no count of tasks has as many as those hold.
@@ -220,14 +232,23 @@ fn usable_shares(launch: &pb::Launch, job: &pb::Job) -> Vec<pb::Share> {
     let none = pb::Resources::default();
     let asked = job.spec.as_ref().and_then(|spec| spec.resources.as_ref()).unwrap_or(&none);
     let threads = launch.node_threads.iter().copied().chain(std::iter::repeat(1));
-    let usable = |(share, threads): (&pb::Share, u32)| {
+    let usable = |((share, threads), tasks): ((&pb::Share, u32), u32)| {
         let is_partial = (1..threads).contains(&asked.threads_per_core);
         let cpus = if is_partial { share.cpus / threads * asked.threads_per_core } else { share.cpus };
-        let tasks =
-            if counts_tasks(asked) { share.tasks } else { (cpus / asked.cpus_per_task.max(1)).max(1) };
+        let tasks = if counts_tasks(asked) { tasks } else { (cpus / asked.cpus_per_task.max(1)).max(1) };
         pb::Share { cpus, tasks, ..pb::Share::default() }
     };
-    job.shares.iter().zip(threads).map(usable).collect()
+    job.shares.iter().zip(threads).zip(tasks_by_node(job, asked)).map(usable).collect()
+}
+
+/// A job that overcommits was placed as one task a node, so its own are spread evenly here.
+fn tasks_by_node(job: &pb::Job, asked: &pb::Resources) -> impl Iterator<Item = u32> {
+    let nodes = u32::try_from(job.shares.len()).unwrap_or(u32::MAX);
+    (0..).zip(&job.shares).map(move |(at, share)| match (asked.overcommit, asked.tasks) {
+        (false, _) => share.tasks,
+        (true, 0) => asked.tasks_per_node.max(1),
+        (true, tasks) => tasks.saturating_sub(at).div_ceil(nodes),
+    })
 }
 
 fn counts_tasks(asked: &pb::Resources) -> bool {

@@ -52,7 +52,7 @@ pub use policy::{
 };
 pub use queue::{Class, Head, Line, Mark, News, Queue, Queues, Rank, Release, Ticket};
 pub use reason::Reason;
-pub use resources::{Amount, Fit, GPU, GRES_KINDS, Lack, Room, Shape, Sharing, largest};
+pub use resources::{Amount, Fit, GPU, GRES_KINDS, Lack, Room, Shape, Sharing, features, largest};
 pub use select::{Matcher, check_references};
 pub use site::{
     Hardware, MAX_CPUS_PER_NODE, MAX_GPUS_PER_NODE, Partition, Site, check_node, threads_per_cpu_core,

@@ -68,6 +68,7 @@ impl<'a> Matcher<'a> {
             && (filter.uids.is_empty() || filter.uids.contains(&job.owner.uid))
             && allows(&filter.names, &job.spec.name)
             && allows(&filter.accounts, &job.spec.account)
+            && allows(&filter.wckeys, &job.spec.wckey)
             && allows(&filter.qos, &job.spec.qos)
             && allows(&filter.reservations, &job.spec.reservation)
             && (filter.licenses.is_empty()

@@ -55,3 +55,16 @@ fn a_job_runs_as_updated_once_its_node_is_resumed() {
     assert_eq!(cluster.read("out"), "after debug\n");
     assert_eq!(cluster.run("scontrol", &["ping"]).matches("is UP").count(), 3);
 }
+
+#[test]
+fn tasks_are_confirmed_together_and_an_unanswered_question_is_a_no() {
+    let cluster = Cluster::start_with(SMALL_SITE, &["--emulate"]);
+    cluster.submit(&["-H", "-J", "a", "--array=1-9%2", "--wrap=true"]);
+    cluster.submit(&["-H", "-J", "b", "--wrap=true"]);
+    assert_eq!(
+        cluster.sh("echo y | scancel -i '1_[2-8]' 2"),
+        "Cancel job_id=1_[2-8] name=a partition=batch [y/n]? Cancel job_id=2 name=b partition=batch [y/n]? "
+    );
+    cluster.sh("scancel -i --me");
+    assert_eq!(cluster.sh("squeue -hr -S i -o %i"), "1_1\n1_9\n2\n");
+}

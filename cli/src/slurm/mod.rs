@@ -1,5 +1,6 @@
 //! Slurm's commands, and what they share: how they fail, warn and name users.
 
+mod find;
 mod listing;
 pub mod sacct;
 pub mod sacctmgr;
@@ -19,7 +20,7 @@ mod test_only;
 
 use std::env;
 use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, BufRead, IsTerminal, Read, Write};
 use std::process::ExitCode;
 
 use berth_client::Local;
@@ -151,6 +152,17 @@ fn print_error_line(line: String) {
 pub fn print(text: impl Display) -> Result<ExitCode, Error> {
     io::stdout().write_all(format!("{text}\n").as_bytes())?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// The next line of standard input, unless that has ended.
+fn read_line() -> Result<Option<Vec<u8>>, Error> {
+    const MAX_BYTES: usize = 1 << 20;
+    let mut line = Vec::new();
+    match io::stdin().lock().take(MAX_BYTES as u64).read_until(b'\n', &mut line) {
+        Ok(MAX_BYTES) => Err(Error::new("a line of input may take 1 MiB at most")),
+        Ok(length) => Ok((length > 0).then_some(line)),
+        Err(error) => Err(Error::new(format!("cannot read the input: {error}"))),
+    }
 }
 
 /// Answers `--version`. Tools read the second word as Slurm's version.

@@ -42,7 +42,7 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
         return Err(Error::new("--no-shell takes no command"));
     }
     let name = if options.step.no_shell { "no-shell" } else { "interactive" };
-    let request = options.allocation(name, submission::process(&options)?);
+    let request = options.request(name, submission::process(&options)?);
     srun::in_runtime(async |signals| {
         let mut allocation = tokio::select! {
             allocation = Allocation::request(COMMAND, "Job submit/allocate failed: ", request, options.quiet) => allocation?,

@@ -1,17 +1,21 @@
 //! `scancel`: cancels jobs by id or by filter, in one command to the cluster.
 
 use std::ffi::OsString;
+use std::io::{self, Write};
+use std::mem::take;
 use std::process::ExitCode;
 
 use berth_proto::{Cause, JobFilter, Reach, SignalJobs, StepRef, StopSteps, change};
 use berth_slurm::getopt::{Given, Item, Opt, Parser};
+use berth_slurm::text::printable;
 use berth_slurm::values::{
     ValueError, format_job_ref, parse_job_refs, parse_job_states, parse_signal, parse_step_ref, split_list,
 };
 use berth_slurm::{hostlist, input, refusal};
 
 use super::{
-    Error, finish, from_environment, print, print_version, require_this_cluster, send_change, uid_of,
+    Error, find, finish, from_environment, print, print_version, read_line, require_this_cluster,
+    send_change, uid_of,
 };
 
 const COMMAND: &str = "scancel";
@@ -32,6 +36,8 @@ Cancels the jobs or steps that are named, and that match every filter given.
   -s, --signal=SIGNAL      send this to the jobs' steps, and cancel nothing
   -b, --batch              send it to the script alone
   -f, --full               send it to the steps, the script and all its children
+      --wckey=KEY          jobs with this key
+  -i, --interactive        ask about each job first
   -v, --verbose            also report jobs that have ended or do not exist
   -Q, --quiet              undo --verbose
       --help, --usage      print this help
@@ -48,6 +54,8 @@ enum Flag {
     Me,
     Nodes,
     Reservation,
+    Wckey,
+    Interactive,
     Signal,
     Batch,
     Full,
@@ -78,12 +86,12 @@ static OPTIONS: &[Opt<Flag>] = &[
     Opt::flag("ctld", Flag::Harmless),
     Opt::flag("full", Flag::Full).short('f'),
     Opt::flag("hurry", Flag::Harmless).short('H'),
-    Opt::flag("interactive", Flag::Refused("list the jobs with squeue first")).short('i'),
+    Opt::flag("interactive", Flag::Interactive).short('i'),
     Opt::value("qos", Flag::Qos).short('q'),
     Opt::value("reservation", Flag::Reservation).short('R'),
     Opt::value("sibling", Flag::Refused("berth has no federation")),
     Opt::value("signal", Flag::Signal).short('s'),
-    Opt::value("wckey", Flag::Refused("keys are not tracked")),
+    Opt::value("wckey", Flag::Wckey),
 ];
 
 /// Variables, each with the option that it sets.
@@ -110,6 +118,7 @@ struct Request {
     matches_nothing: bool,
     signal: Option<u32>,
     reach: Reach,
+    interactive: bool,
     verbose: bool,
 }
 
@@ -139,7 +148,22 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
     if request.filter == JobFilter::default() && request.steps.is_empty() {
         return Err(Error::new("No job identification provided"));
     }
+    if request.interactive {
+        request.keep_confirmed()?;
+    }
     request.send()
+}
+
+/// Asks until the answer is yes or no. The end of the input is a no.
+fn confirms(question: &str) -> Result<bool, Error> {
+    loop {
+        write!(io::stdout(), "{} [y/n]? ", printable(question)).and_then(|()| io::stdout().flush())?;
+        match read_line()?.as_deref() {
+            Some([b'y' | b'Y', ..]) => return Ok(true),
+            Some([b'n' | b'N', ..]) | None => return Ok(false),
+            Some(_) => {}
+        }
+    }
 }
 
 impl Request {
@@ -154,6 +178,7 @@ impl Request {
             Flag::Account => filter.accounts = one()?,
             Flag::Qos => filter.qos = one()?,
             Flag::Reservation => filter.reservations = one()?,
+            Flag::Wckey => filter.wckeys = one()?,
             Flag::Name => filter.names = one()?,
             Flag::Partition => filter.partitions = list()?,
             Flag::Nodes => filter.nodes = some(input::hosts(&text)?)?,
@@ -171,6 +196,7 @@ impl Request {
             }
             Flag::Batch => self.reach = self.reach.max(Reach::Script),
             Flag::Full => self.reach = Reach::All,
+            Flag::Interactive => self.interactive = true,
             Flag::Verbose => self.verbose = true,
             Flag::Quiet => self.verbose = false,
             Flag::Clusters => require_this_cluster(&text)?,
@@ -192,6 +218,31 @@ impl Request {
                 Some(StepRef { job, step }) if step == "batch" => self.filter.jobs.extend(job),
                 Some(step) => self.steps.push(step),
                 None => self.filter.jobs.extend(parse_job_refs(item).map_err(invalid)?),
+            }
+        }
+        Ok(())
+    }
+
+    /// Narrows the request to the jobs and steps that the user agrees to, one by one.
+    fn keep_confirmed(&mut self) -> Result<(), Error> {
+        let deed = self.signal.map_or("Cancel".into(), |signal| format!("Send signal {signal} to"));
+        let filter = take(&mut self.filter);
+        let mut found = if filter == JobFilter::default() { Vec::new() } else { find::jobs(filter.clone())? };
+        found.sort_by_key(|job| job.id.id);
+        let mut jobs = Vec::new();
+        for find::Found { id, name, partition, .. } in found {
+            if confirms(&format!("{deed} job_id={} name={name} partition={partition}", format_job_ref(&id)))?
+            {
+                jobs.push(id);
+            }
+        }
+        if !jobs.is_empty() {
+            self.filter = JobFilter { jobs, ..filter };
+        }
+        for step in take(&mut self.steps) {
+            let job = step.job.as_ref().map(format_job_ref).unwrap_or_default();
+            if confirms(&format!("{deed} step_id={job}.{}", step.step))? {
+                self.steps.push(step);
             }
         }
         Ok(())

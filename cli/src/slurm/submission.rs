@@ -91,7 +91,10 @@ pub fn process(options: &Options) -> Result<pb::Process, Error> {
 /// The variables to pass on.
 pub fn environment(options: &Options, own: &[(OsString, OsString)]) -> Result<Vec<u8>, Error> {
     let file = options.export_file.as_deref().map(read_export_file).transpose()?;
-    let environment = options.export.environment(own, file.as_deref());
+    let mut environment = options.export.environment(own, file.as_deref());
+    if options.wants_login {
+        environment.extend(format!("{}=1\0", berth_slurm::env::GET_USER_ENV).as_bytes());
+    }
     let environment = berth_slurm::limits::add_own(&environment, options.propagate.as_deref());
     if environment.len() > MAX_CONTENT_BYTES {
         let (size, mib) = (environment.len(), MAX_CONTENT_BYTES >> 20);

@@ -37,6 +37,10 @@ fn time<'a>(time: Option<Time>) -> Value<'a> {
     Value::time(time.map(|time| time.0))
 }
 
+fn if_asked<'a>(count: u32) -> Value<'a> {
+    if count == 0 { Absent } else { Value::number(count) }
+}
+
 fn hosts(names: &[String]) -> Value<'_> {
     Value::hosts(names.iter().map(String::as_str))
 }
@@ -201,9 +205,20 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
         .in_step(|r| Value::number(r.in_batch().cpus)),
     field("cpus_per_task", |r| Value::number(r.cpus_per_task())).listed("", "cpus-per-task", "CPUS_PER_TASK"),
     field("min_cpus", |r| {
-        Value::number(r.cpus_per_task() * u64::from(r.job.resources().tasks_per_node.max(1)))
+        let asked = r.job.resources();
+        Value::number((r.cpus_per_task() * u64::from(asked.tasks_per_node.max(1))).max(asked.min_cpus.into()))
     })
     .listed("c", "MinCpus", "MIN_CPUS"),
+    field("wckey", |r| Value::filled(&r.job.spec.wckey)).listed("w", "WCKey", "WCKEY").sacct("WCKey", 10),
+    field("sockets_per_node", |r| if_asked(r.job.resources().sockets_per_node))
+        .listed("H", "Sockets", "SOCKETS_PER_NODE")
+        .or("*"),
+    field("cores_per_socket", |r| if_asked(r.job.resources().cores_per_socket))
+        .listed("I", "Cores", "CORES_PER_SOCKET")
+        .or("*"),
+    field("tasks_per_core", |r| if_asked(r.job.resources().tasks_per_core))
+        .listed("", "NTPerCore", "NTASKS_PER_CORE")
+        .or("N/A"),
     field("task_count", |r| Value::number(r.task_count())).listed("", "NumTasks", "TASKS"),
     field("step_tasks", |_| Absent).sacct("NTasks", 8).in_step(|r| Value::number(r.step_tasks())),
     field("tasks_per_node", |r| Value::number(r.job.resources().tasks_per_node)).listed(
@@ -355,7 +370,6 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
     unaccounted("Container", 19),
     unaccounted("McsLabel", 12),
     unaccounted("ReservationId", 8),
-    unaccounted("WCKey", 10),
     unused("", "admin_comment", "ADMIN_COMMENT", "(null)"),
     unused("", "BoardsPerNode", "BOARDS_PER_NODE", "0"),
     unused("", "BurstBuffer", "BURST_BUFFER", "(null)"),
@@ -363,7 +377,6 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
     unused("", "ClusterFeature", "CLUSTER_FEATURES", "(null)"),
     unused("", "Container", "CONTAINER", "(null)"),
     unused("O", "Contiguous", "CONTIGUOUS", "0"),
-    unused("I", "Cores", "CORES_PER_SOCKET", "*"),
     unused("X", "CoreSpec", "CORE_SPEC", "N/A"),
     unused("", "DelayBoot", "DELAY_BOOT", "0:00"),
     unused("", "DerivedEC", "DERIVED_EC", "0"),
@@ -374,7 +387,6 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
     unused("d", "MinTmpDisk", "MIN_TMP_DISK", "0"),
     unused("", "Network", "NETWORK", "(null)"),
     unused("", "NTPerBoard", "NTASKS_PER_BOARD", "0"),
-    unused("", "NTPerCore", "NTASKS_PER_CORE", "N/A"),
     unused("", "NTPerSocket", "NTASKS_PER_SOCKET", "N/A"),
     unused("", "Origin", "ORIGIN", "NA"),
     unused("", "OriginRaw", "ORIGIN_RAW", "NA"),
@@ -388,13 +400,11 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
     unused("", "SiblingsActiveRaw", "ACTIVE_SIBLINGS_RAW", "NA"),
     unused("", "SiblingsViable", "VIABLE_SIBLINGS", "NA"),
     unused("", "SiblingsViableRaw", "VIALBLE_SIBLINGS_RAW", "NA"),
-    unused("H", "Sockets", "SOCKETS_PER_NODE", "*"),
     unused("", "SPerBoard", "SOCKETS_PER_BOARD", "0"),
     unused("", "tres-bind", "TRES_BIND", "N/A"),
     unused("", "tres-freq", "TRES_FREQ", "N/A"),
     unused("", "tres-per-socket", "TRES_PER_SOCKET", "N/A"),
     unused("", "Wait4Switch", "WAIT4SWITCH", "0:00"),
-    unused("w", "WCKey", "WCKEY", "(null)"),
 ];
 
 pub static SQUEUE_UNKNOWN: &[Unknown] = &[("", "AllocSID"), ("", "AssocID"), ("", "LastSchedEval")];

@@ -146,6 +146,7 @@ pub struct Options {
     source: Source,
     pub chdir: PathBuf,
     pub export: Export,
+    pub wants_login: bool,
     pub export_file: Option<PathBuf>,
     /// The resource limits that `--propagate` names.
     pub propagate: Option<Vec<&'static str>>,

@@ -5,7 +5,7 @@ use berth_state::GPU;
 
 use super::{Given, OptionError, Options, Problem, set};
 use crate::refusal;
-use crate::values::{ValueError, parse_gpus, parse_gres_requests};
+use crate::values::{ValueError, parse_count, parse_gpus, parse_gres_requests};
 
 /// `--gres` and `--gpus-per-node` both say how many GPUs a node has, so the later one counts.
 pub(super) fn gres(options: &mut Options, given: &Given) -> Result<(), Problem> {
@@ -43,6 +43,16 @@ pub(super) fn cpus_per_gpu(options: &mut Options, given: &Given) -> Result<(), P
 pub(super) fn threads_per_core(options: &mut Options, given: &Given) -> Result<(), Problem> {
     options.resources.threads_per_core = set::count(given)?;
     options.resources.hint.clear();
+    Ok(())
+}
+
+/// `sockets[:cores[:threads]]`, where `*` is any number.
+pub(super) fn layout(options: &mut Options, given: &Given) -> Result<(), Problem> {
+    let (asked, text) = (&mut options.resources, given.text());
+    let places = [&mut asked.sockets_per_node, &mut asked.cores_per_socket, &mut asked.threads_per_core];
+    for (place, count) in places.into_iter().zip(text.splitn(3, ':')).filter(|(_, count)| *count != "*") {
+        *place = parse_count(count)?;
+    }
     Ok(())
 }
 

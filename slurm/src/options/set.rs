@@ -5,7 +5,8 @@ use berth_proto::{Memory, memory};
 use super::{Given, Options, Problem};
 use crate::config::MAX_NODES;
 use crate::values::{
-    ValueError, parse_array, parse_count, parse_memory, parse_nice, parse_node_range, parse_time_min,
+    MAX_NICE, ValueError, parse_array, parse_count, parse_memory, parse_nice, parse_node_range,
+    parse_time_min,
 };
 use crate::{hostlist, input};
 
@@ -43,6 +44,26 @@ pub(super) fn memory(
 
 pub(super) fn nice(options: &mut Options, given: &Given) -> Result<(), Problem> {
     options.spec.nice = parse_nice(given.value.as_ref().map(|_| given.text()).as_deref())?;
+    Ok(())
+}
+
+pub(super) fn priority(options: &mut Options, given: &Given) -> Result<(), Problem> {
+    if !given.bytes().eq_ignore_ascii_case(b"top") {
+        return Err(Problem::Unsupported(
+            "a priority is always worked out: give TOP, or move it with --nice",
+        ));
+    }
+    options.spec.nice = -MAX_NICE;
+    Ok(())
+}
+
+/// The time is a bound on the login shell, and its node has one of its own.
+pub(super) fn login_environment(options: &mut Options, given: &Given) -> Result<(), Problem> {
+    match given.text().trim_start_matches(|letter: char| letter.is_ascii_digit()) {
+        "" | "L" | "l" => options.wants_login = true,
+        "S" | "s" => return Err(Problem::Unsupported("the environment is that of a login shell: use L")),
+        _ => return Err(ValueError::new(&given.text(), "a mode", "use seconds, L or both").into()),
+    }
     Ok(())
 }
 

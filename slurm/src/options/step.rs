@@ -70,9 +70,6 @@ pub(super) static SRUN: &[JobOption] = &[
     })
     .short('X')
     .variables(&["DISABLE_STATUS"]),
-    sets("distribution", "TYPE", "lay ranks out in block, cyclic or plane=N", distribution)
-        .short('m')
-        .variables(&["DISTRIBUTION"]),
     sets("exact", "", "take only the CPUs that the tasks need", |o, _| put(&mut o.step.spec.exact, true))
         .variables(&["EXACT"]),
     sets("jobid", "JOB", "run in this job", |o, given| {
@@ -90,9 +87,6 @@ pub(super) static SRUN: &[JobOption] = &[
     sets("multi-prog", "", "the command is a file with a command for each rank", |o, _| {
         put(&mut o.step.multi_prog, true)
     }),
-    sets("overcommit", "", "allow more tasks than CPUs", |o, _| put(&mut o.step.spec.overcommit, true))
-        .short('O')
-        .variables(&["OVERCOMMIT"]),
     sets("overlap", "", "share resources with the job's other steps", |o, _| {
         put(&mut o.step.spec.overlap, true)
     })
@@ -169,7 +163,8 @@ pub fn srun_variables(
     let has = |longs: &[&str]| flags.iter().any(|(given, _)| longs.contains(&given.opt.long));
     let value = |name: &str| environment.iter().find(|(known, value)| known == name && !value.is_empty());
     let is_for_steps = |long: &str| {
-        ["gpus-per-task", "immediate", "open-mode"].contains(&long) || SRUN.iter().any(|opt| opt.long == long)
+        ["distribution", "overcommit", "gpus-per-task", "immediate", "open-mode"].contains(&long)
+            || SRUN.iter().any(|opt| opt.long == long)
     };
     let mut found = from_environment(table::srun(), "SLURM_", environment);
     found.retain(|(given, _)| !in_job || is_for_steps(given.opt.long));
@@ -222,21 +217,6 @@ impl Options {
         })
     }
 
-    /// The job for `srun` or `salloc`. One that overcommits needs only a task's CPUs on each node.
-    pub fn allocation(&self, default_name: &str, process: pb::Process) -> pb::JobRequest {
-        let mut request = self.request(default_name, process);
-        let resources = request.spec.iter_mut().flat_map(|spec| &mut spec.resources);
-        for resources in resources.filter(|_| self.step.spec.overcommit) {
-            if resources.tasks_per_node > 0 {
-                resources.min_nodes =
-                    resources.min_nodes.max(resources.tasks.div_ceil(resources.tasks_per_node));
-            }
-            resources.max_nodes = resources.max_nodes.max(resources.min_nodes);
-            (resources.tasks, resources.tasks_per_node) = (0, 0);
-        }
-        request
-    }
-
     pub fn appends(&self) -> bool {
         self.process.append
     }
@@ -268,7 +248,12 @@ pub fn parse_mpi(name: &str) -> Result<Mpi, ValueError> {
     }
 }
 
-fn distribution(options: &mut Options, given: &Given) -> Result<(), Problem> {
+pub(super) fn overcommit(options: &mut Options, _: &Given) -> Result<(), Problem> {
+    options.step.spec.overcommit = true;
+    put(&mut options.resources.overcommit, true)
+}
+
+pub(super) fn distribution(options: &mut Options, given: &Given) -> Result<(), Problem> {
     let text = given.text().to_ascii_lowercase();
     let (nodes, within) =
         text.strip_suffix(",nopack").unwrap_or(&text).split_once(':').unwrap_or((&text, "*"));
@@ -286,7 +271,7 @@ fn distribution(options: &mut Options, given: &Given) -> Result<(), Problem> {
             }
         },
     };
-    Ok(())
+    put(&mut options.resources.distribution, text)
 }
 
 fn cpu_bind(options: &mut Options, given: &Given) -> Result<(), Problem> {

@@ -143,54 +143,49 @@ static JOB: &[JobOption] = &[
     })
     .short('t')
     .variables(&["TIMELIMIT"]),
+    sets("priority", "TOP", "put the job ahead of all others, as an operator may", set::priority),
+    sets("wckey", "KEY", "a label to list and cancel the job by", |o, given| {
+        put(&mut o.spec.wckey, given.text().into())
+    })
+    .variables(&["WCKEY"]),
     harmless("acctg-freq", "LIST", "time is counted exactly, and memory sampled more often in a young job")
         .variables(&["ACCTG_FREQ"]),
     harmless("delay-boot", "TIME", "nodes are never rebooted for a job").variables(&["DELAY_BOOT"]),
     harmless("wait-all-nodes", "0|1", "a job gets only nodes that are ready").variables(&["WAIT_ALL_NODES"]),
-    harmless("wckey", "KEY", "keys are not tracked, as is Slurm's default").variables(&["WCKEY"]),
     refused("bb", "SPEC", BURST_BUFFERS),
     refused("bbf", "FILE", BURST_BUFFERS),
     refused("cluster-constraint", "LIST", FEDERATION),
     refused("container", "PATH", "berth does not run containers").variables(&["CONTAINER"]),
     refused("contiguous", "", PLACEMENT),
     refused("core-spec", "N", CORES).short('S').variables(&["CORE_SPEC"]).except(&["0"]),
-    refused("cores-per-socket", "N", CORES).except(&["1"]),
     refused("cpu-freq", "SPEC", POWER),
-    refused("distribution", "SPEC", PLACEMENT).short('m').variables(&["DISTRIBUTION"]),
-    refused("extra-node-info", "S:C:T", CORES).short('B'),
     refused("gid", "GROUP", IDENTITY),
     refused("gpu-bind", "TYPE", GPUS).variables(&["GPU_BIND"]).except(&["none"]),
     refused("gpu-freq", "SPEC", GPUS).variables(&["GPU_FREQ"]),
     refused("gpus-per-socket", "N", GPUS).except(&["0"]),
-    refused("gres-flags", "TYPE", GPUS).variables(&["GRES_FLAGS"]),
+    refused("gres-flags", "TYPE", GPUS).variables(&["GRES_FLAGS"]).except(&["disable-binding"]),
     refused("mcs-label", "LABEL", "berth has no security labels"),
     refused("mem-bind", "TYPE", "berth does not bind memory")
         .variables(&["MEM_BIND"])
         .except(&["none", "no"]),
-    refused("mincpus", "N", "ask with --cpus-per-task and --ntasks-per-node").except(&["1"]),
     refused("network", "TYPE", TOPOLOGY).variables(&["NETWORK"]),
     refused("no-kill", "[=off]", "a job ends when one of its nodes fails")
         .short('k')
         .variables(&["NO_KILL"])
         .except(&["off", "no"]),
-    refused("ntasks-per-core", "N", CORES),
     refused("ntasks-per-socket", "N", CORES),
-    refused("overcommit", "", "each task needs a CPU").short('O').variables(&["OVERCOMMIT"]),
     refused("power", "FLAGS", POWER).variables(&["POWER"]),
     refused("prefer", "LIST", FEATURES),
-    refused("priority", "N", "use --nice"),
     refused("profile", "TYPES", "berth does not profile jobs").variables(&["PROFILE"]).except(&["none"]),
     sets("qos", "NAME", "the quality of service", |o, given| put(&mut o.spec.qos, given.text().into()))
         .short('q')
         .variables(&["QOS"]),
     refused("reboot", "", POWER),
-    refused("sockets-per-node", "N", CORES).except(&["1"]),
     refused("spread-job", "", PLACEMENT).variables(&["SPREAD_JOB"]),
     refused("switches", "N[@TIME]", TOPOLOGY).variables(&["REQ_SWITCH", "WAIT4SWITCH"]),
     refused("thread-spec", "N", CORES).variables(&["THREAD_SPEC"]).except(&["0"]),
     refused("tmp", "SIZE", "berth does not count disk space").except(&["0"]),
     refused("uid", "USER", IDENTITY),
-    refused("use-min-nodes", "", PLACEMENT).variables(&["USE_MIN_NODES"]),
     refused("clusters", "NAMES", FEDERATION)
         .short('M')
         .variables(&["CLUSTERS", "SLURM_CLUSTERS"])
@@ -243,6 +238,29 @@ static RESOURCES: &[JobOption] = &[
         .variables(&["THREADS_PER_CORE"])
         .complaint(Complaint::Numeric),
     sets("time-min", "TIME", "accept a limit this short to start sooner", set::time_min),
+    sets("cores-per-socket", "N", "use only nodes with at least this many", |o, given| {
+        put(&mut o.resources.cores_per_socket, set::count(given)?)
+    }),
+    sets("distribution", "TYPE", "lay ranks out in block, cyclic or plane=N", step::distribution)
+        .short('m')
+        .variables(&["DISTRIBUTION"]),
+    sets("extra-node-info", "S[:C[:T]]", "sockets, cores and threads in one", resources::layout).short('B'),
+    sets("mincpus", "N", "at least this many CPUs on each node", |o, given| {
+        put(&mut o.resources.min_cpus, set::count(given)?)
+    }),
+    sets("ntasks-per-core", "N", "a core for every so many tasks", |o, given| {
+        put(&mut o.resources.tasks_per_core, set::count(given)?)
+    }),
+    sets("overcommit", "", "allow more tasks than CPUs", step::overcommit)
+        .short('O')
+        .variables(&["OVERCOMMIT"]),
+    sets("sockets-per-node", "N", "use only nodes with at least this many", |o, given| {
+        put(&mut o.resources.sockets_per_node, set::count(given)?)
+    }),
+    sets("use-min-nodes", "", "take the least of a range of nodes", |o, _| {
+        put(&mut o.resources.use_min_nodes, true)
+    })
+    .variables(&["USE_MIN_NODES"]),
 ];
 
 const BAD_GRES: Complaint = Complaint::Submission(Cause::InvalidGres);
@@ -299,7 +317,7 @@ static BATCH: &[JobOption] = &[
         put(&mut o.wrap, given.value.clone())
     }),
     refused("batch", "LIST", FEATURES).variables(&["BATCH"]),
-    refused("get-user-env", "[=MODE]", "a job gets the login environment whenever --export leaves out ALL")
+    sets("get-user-env", "[=SECONDS][L]", "start from the login environment", set::login_environment)
         .variables(&["GET_USER_ENV"]),
 ];
 

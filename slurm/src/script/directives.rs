@@ -83,7 +83,7 @@ fn stray(name: &str, line: usize, word: &str) -> OptionError {
 }
 
 /// Splits at white space up to a `#`, minding quotes and backslashes. `None` if a quote stays open.
-pub(crate) fn split_words(text: &[u8]) -> Option<Vec<OsString>> {
+pub fn split_words(text: &[u8]) -> Option<Vec<OsString>> {
     let (mut words, mut word, mut quote) = (Vec::new(), None::<Vec<u8>>, None);
     let mut bytes = text.iter().copied();
     while let Some(byte) = bytes.next() {

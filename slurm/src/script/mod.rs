@@ -3,8 +3,7 @@
 mod directives;
 mod line_ends;
 
-pub(crate) use directives::split_words;
-pub use directives::{Header, Ignored};
+pub use directives::{Header, Ignored, split_words};
 
 pub struct Script {
     bytes: Vec<u8>,

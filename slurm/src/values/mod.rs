@@ -71,7 +71,9 @@ pub fn split_list(text: &str) -> impl Iterator<Item = &str> {
     text.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
+pub const MAX_NICE: i32 = 2_147_483_645;
+
 /// A nice value. Naming it without a number means 100.
 pub fn parse_nice(text: Option<&str>) -> Result<i32, ValueError> {
-    text.map_or(Ok(100), |text| parse_number(text, -2_147_483_645..=2_147_483_645))
+    text.map_or(Ok(100), |text| parse_number(text, -MAX_NICE..=MAX_NICE))
 }

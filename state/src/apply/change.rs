@@ -117,7 +117,8 @@ impl Step<'_> {
             Kind::Release(release) => {
                 for_each(&release.jobs, |named| self.set_hold(actor, named, Hold::None))
             }
-            Kind::Requeue(requeue) => for_each(&requeue.jobs, |named| self.requeue(actor, named)),
+            Kind::Requeue(requeue) => for_each(&requeue.jobs, |named| self.requeue(actor, named, Hold::None)),
+            Kind::RequeueHeld(held) => for_each(&held.jobs, |named| self.requeue(actor, named, Hold::User)),
             Kind::UpdateJobs(update) => for_each(&update.jobs, |named| self.update(actor, named, update)),
             Kind::StopSteps(stop) => self.stop_steps(actor, stop),
             Kind::Signal(request) => self.signal_jobs(actor, request)?,
@@ -163,7 +164,7 @@ impl Step<'_> {
         Ok(())
     }
 
-    fn requeue(&mut self, actor: &Actor, named: &pb::JobRef) -> Result<(), Refusal> {
+    fn requeue(&mut self, actor: &Actor, named: &pb::JobRef, hold: Hold) -> Result<(), Refusal> {
         let mut targets = self.state.resolve(actor, named)?;
         targets.retain(|(job, _)| job.start.is_some());
         if targets.is_empty() {
@@ -175,11 +176,11 @@ impl Step<'_> {
         let requeued =
             pb::Verdict { state: JobState::Requeued.into(), requeue: true, by_uid: Some(actor.user.uid) };
         for (job, _) in targets {
-            let job = Job::clone(&job);
+            let job = Job { hold: job.hold.max(hold), ..Job::clone(&job) };
             match (job.phase(), job.verdict) {
                 (Phase::Ended, _) => self.rerun(job, 0),
                 // A script that requeues itself when it is told to stop must not undo a cancellation.
-                (_, Some(_)) => {}
+                (_, Some(_)) => drop(self.put(job)),
                 (_, None) => self.stop(job, requeued),
             }
         }

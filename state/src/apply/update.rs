@@ -14,6 +14,7 @@ fn is_for_pending(update: &pb::UpdateJobs) -> bool {
         || !update.resource_fields.is_empty()
         || [&update.account, &update.qos, &update.reservation].iter().any(|text| text.is_some())
         || update.begin_ms.or(update.deadline_ms).is_some()
+        || [&update.work_dir, &update.stdin, &update.stdout, &update.stderr].iter().any(|path| path.is_some())
         || update.nice.is_some()
         || update.time_min_s.is_some()
         || update.dependencies.is_some()
@@ -38,6 +39,8 @@ fn resources(mut all: pb::Resources, update: &pb::UpdateJobs) -> pb::Resources {
             ResourceField::Tasks => (all.tasks, all.tasks_per_gpu) = (new.tasks, 0),
             ResourceField::TasksPerNode => all.tasks_per_node = new.tasks_per_node,
             ResourceField::CpusPerTask => (all.cpus_per_task, all.cpus_per_gpu) = (new.cpus_per_task, 0),
+            ResourceField::MinCpus => all.min_cpus = new.min_cpus,
+            ResourceField::Exclusive => (all.exclusive, all.exclusive_user) = (new.exclusive, false),
             ResourceField::Memory => all.memory = new.memory,
             ResourceField::Features => all.features.clone_from(&new.features),
             ResourceField::Licenses => all.licenses.clone_from(&new.licenses),
@@ -51,6 +54,27 @@ fn resources(mut all: pb::Resources, update: &pb::UpdateJobs) -> pb::Resources {
         }
     }
     all
+}
+
+fn process(old: &pb::Process, update: &pb::UpdateJobs) -> pb::Process {
+    let path = |new: &Option<Vec<u8>>, old: &Vec<u8>| new.as_ref().unwrap_or(old).clone();
+    pb::Process {
+        work_dir: path(&update.work_dir, &old.work_dir),
+        stdin: path(&update.stdin, &old.stdin),
+        stdout: path(&update.stdout, &old.stdout),
+        stderr: path(&update.stderr, &old.stderr),
+        ..old.clone()
+    }
+}
+
+fn mail(mut mail: Option<pb::Mail>, update: &pb::UpdateJobs) -> Option<pb::Mail> {
+    if let Some(new) = &update.mail_types {
+        mail.get_or_insert_default().types.clone_from(&new.types);
+    }
+    if let Some(to) = &update.mail_to {
+        mail.get_or_insert_default().to.clone_from(to);
+    }
+    mail
 }
 
 impl State {
@@ -81,8 +105,15 @@ impl State {
             nice: update.nice.unwrap_or(old.nice),
             requeue: update.requeue.or(old.requeue),
             resources: Some(resources(job.resources().clone(), update)),
+            wckey: update.wckey.as_ref().unwrap_or(&old.wckey).clone(),
+            process: old.process.as_ref().map(|old| process(old, update)),
+            mail: mail(old.mail.clone(), update),
             ..old.clone()
         };
+        // A job reads and writes as its owner, so whoever chooses its files acts with the owner's rights.
+        if spec.process != old.process && actor.user.uid != job.owner.uid {
+            actor.require_administrator("change the files of another user's job")?;
+        }
         self.admit(&job.owner, &mut spec)?;
         if job.state == JobState::Pending {
             self.admit_deadline(&spec)?;

@@ -69,8 +69,10 @@ impl Fit {
         let on_class = |(class, node): (usize, &berth_proto::NodeDef)| {
             let has_features =
                 features::holds(&shape.features, &mut |name| node.features.iter().any(|f| f == name));
-            let has_threads = node.threads_per_core.max(1) >= shape.threads_per_core;
-            (partition?.has_class(class) && has_features == Ok(true) && has_threads).then_some(())?;
+            let has_layout = node.threads_per_core.max(1) >= shape.threads_per_core
+                && node.sockets.max(1) >= shape.sockets
+                && node.cores_per_socket.max(1) >= shape.cores_per_socket;
+            (partition?.has_class(class) && has_features == Ok(true) && has_layout).then_some(())?;
             let mut slots = [0; GRES_KINDS];
             for (need, slots) in shape.gres.iter().zip(&mut slots) {
                 let serving = node.gres.iter().enumerate().filter(|(_, gres)| need.matches(gres));
@@ -175,8 +177,9 @@ impl Fit {
         let gpus: u64 =
             shape.gres.iter().filter(|need| need.name == GPU).map(|need| u64::from(on_node(need))).sum();
         let asked = (u64::from(part.tasks) * u64::from(shape.cpus_per_task))
-            .max(gpus.saturating_mul(shape.cpus_per_gpu.into()));
-        let (cpus, usable) = self.round_to_cores(asked, class.threads.into());
+            .max(gpus.saturating_mul(shape.cpus_per_gpu.into()))
+            .max(shape.min_cpus.into());
+        let (cpus, usable) = self.round_to_cores(asked, part.tasks, class.threads.into());
         let cpus = u32::try_from(cpus).ok().filter(|&cpus| cpus <= free.cpus).ok_or(Lack::Cpu)?;
 
         let memory_for = |cpus: u64| match shape.memory {
@@ -207,13 +210,15 @@ impl Fit {
 
     /// The CPUs that a job occupies to have `asked` of them, and how many of those it may use.
     #[inline]
-    fn round_to_cores(&self, asked: u64, threads: u64) -> (u64, u64) {
+    fn round_to_cores(&self, asked: u64, tasks: u32, threads: u64) -> (u64, u64) {
+        let tasks_per_core = self.shape.tasks_per_core;
         let per_core = match u64::from(self.shape.threads_per_core) {
             fewer if (1..threads).contains(&fewer) => fewer,
-            _ if self.whole_cores && threads > 1 => threads,
+            _ if threads > 1 && (self.whole_cores || tasks_per_core != 0) => threads,
             _ => return (asked, asked),
         };
-        let cores = asked.div_ceil(per_core);
+        let for_tasks = if tasks_per_core == 0 { 0 } else { tasks.div_ceil(tasks_per_core) };
+        let cores = asked.div_ceil(per_core).max(for_tasks.into());
         (cores.saturating_mul(threads), cores.saturating_mul(per_core))
     }
 }

@@ -1,7 +1,7 @@
 //! What nodes have, what jobs need of them, and where the two meet.
 
 mod amount;
-mod features;
+pub mod features;
 mod fit;
 mod layout;
 mod masks;

@@ -19,6 +19,12 @@ pub struct Shape {
     pub cpus_per_task: u32,
     pub(super) cpus_per_gpu: u32,
     pub(super) threads_per_core: u32,
+    pub(super) tasks_per_core: u32,
+    /// The least that the job takes of each node.
+    pub(super) min_cpus: u32,
+    /// The least that each node must have.
+    pub(super) sockets: u32,
+    pub(super) cores_per_socket: u32,
     pub(super) memory: Memory,
     pub sharing: Sharing,
     /// GPUs in all, where the job asks for them that way.
@@ -179,19 +185,31 @@ impl Shape {
             let what = if most == tasks { "tasks" } else { "GPUs" };
             return Err(invalid(format!("{most} {what} cannot use {min_nodes} nodes")));
         }
-        let is_open_ended = asked_max == 0 && most != u32::MAX && needed_for_tasks == 0;
+        let (tasks, tasks_per_node) = if asked.overcommit { (0, 0) } else { (tasks, asked.tasks_per_node) };
+        // A job that only counts GPUs keeps to the nodes that it names, if those have enough.
+        let is_held = |need: &GresNeed| {
+            let named = required.iter().filter_map(|&node| site.node(node)).flat_map(|node| &node.gres);
+            named.filter(|gres| need.matches(gres)).map(|gres| gres.count).sum::<u64>() >= gpus.into()
+        };
+        let may_spread = tasks != 0 || !gres.iter().any(|need| need.per == Per::Job && is_held(need));
+        let is_open_ended =
+            asked_max == 0 && !asked.overcommit && may_spread && most != u32::MAX && needed_for_tasks == 0;
         let max_nodes = if is_open_ended { most } else { asked_max.clamp(min_nodes, most) };
         let has_gpus = gres.iter().any(|need| need.name == GPU);
         Ok(Self {
             partition: partition.id,
             min_nodes,
-            wanted_nodes: if asked_max == 0 { min_nodes } else { max_nodes },
+            wanted_nodes: if asked_max == 0 || asked.use_min_nodes { min_nodes } else { max_nodes },
             max_nodes,
             tasks,
-            max_tasks_per_node: if asked.tasks_per_node == 0 { tasks.max(1) } else { asked.tasks_per_node },
+            max_tasks_per_node: if tasks_per_node == 0 { tasks.max(1) } else { tasks_per_node },
             cpus_per_task: asked.cpus_per_task.max(1),
             cpus_per_gpu: asked.cpus_per_gpu,
             threads_per_core: asked.threads_per_core,
+            tasks_per_core: asked.tasks_per_core,
+            min_cpus: asked.min_cpus,
+            sockets: asked.sockets_per_node,
+            cores_per_socket: asked.cores_per_socket,
             memory: match asked.memory.and_then(|memory| memory.kind) {
                 Some(memory::Kind::PerNodeMb(0) | memory::Kind::PerCpuMb(0) | memory::Kind::PerGpuMb(0)) => {
                     Memory::All

@@ -6,17 +6,20 @@ use berth_proto::{self as pb, Cause, NodeAction, change::Kind};
 use berth_slurm::hostlist;
 use berth_slurm::refusal::{self, with_detail};
 use berth_slurm::text::suggest;
-use berth_slurm::values::parse_job_refs;
+use berth_slurm::values::{MAX_NICE, parse_job_refs};
 
 use super::{COMMAND, unabbreviate};
-use crate::slurm::{Error, send_change};
+use crate::slurm::{Error, find, send_change};
 
 pub fn hold(args: &[String], as_user: bool) -> Result<ExitCode, Error> {
-    send(Kind::Hold(pb::HoldJobs { jobs: jobs(if as_user { "uhold" } else { "hold" }, args)?, as_user }))
+    send(Kind::Hold(pb::HoldJobs {
+        jobs: jobs_or_named(if as_user { "uhold" } else { "hold" }, args)?,
+        as_user,
+    }))
 }
 
 pub fn release(args: &[String]) -> Result<ExitCode, Error> {
-    send(Kind::Release(pb::JobRefs { jobs: jobs("release", args)? }))
+    send(Kind::Release(pb::JobRefs { jobs: jobs_or_named("release", args)? }))
 }
 
 pub fn requeue(args: &[String]) -> Result<ExitCode, Error> {
@@ -29,6 +32,42 @@ pub fn suspend(args: &[String]) -> Result<ExitCode, Error> {
 
 pub fn resume(args: &[String]) -> Result<ExitCode, Error> {
     send(Kind::Resume(pb::JobRefs { jobs: jobs("resume", args)? }))
+}
+
+pub fn requeue_held(args: &[String]) -> Result<ExitCode, Error> {
+    send(Kind::RequeueHeld(pb::JobRefs { jobs: jobs("requeuehold", args)? }))
+}
+
+/// Lowers the jobs' nice values until they lead their owner's other jobs, in the order named.
+pub fn top(args: &[String]) -> Result<ExitCode, Error> {
+    let pending = pb::JobFilter { states: vec![pb::JobState::Pending.into()], ..Default::default() };
+    for job in jobs("top", args)?.into_iter().rev() {
+        let own = find::jobs(pb::JobFilter { jobs: vec![job.clone()], ..pending.clone() })?;
+        let own = own.first().filter(|own| own.priority > 0).ok_or_else(|| {
+            Error::bare(format!(
+                "{} for job {} (it is held, or not pending)",
+                refusal::text(Cause::NotPending),
+                job.id
+            ))
+        })?;
+        let mut peers = find::jobs(pb::JobFilter { uids: vec![own.uid], ..pending.clone() })?;
+        peers.retain(|peer| peer.id != own.id && peer.shares_queue_with(own));
+        let Some(lead) =
+            peers.iter().map(|peer| peer.priority - own.priority).filter(|&lead| lead >= 0).max()
+        else {
+            continue;
+        };
+        let nice = i32::try_from(own.nice - lead - 1).unwrap_or(i32::MIN).max(-MAX_NICE);
+        let code = send(Kind::UpdateJobs(pb::UpdateJobs {
+            jobs: vec![job],
+            nice: Some(nice),
+            ..Default::default()
+        }))?;
+        if code != ExitCode::SUCCESS {
+            return Ok(code);
+        }
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 pub fn update(args: &[String]) -> Result<ExitCode, Error> {
@@ -70,6 +109,17 @@ fn send(change: Kind) -> Result<ExitCode, Error> {
         code = Error::bare(line).report(COMMAND);
     }
     Ok(code)
+}
+
+/// The same as [`jobs`], or the unfinished jobs of `JobName=NAME`.
+fn jobs_or_named(keyword: &str, args: &[String]) -> Result<Vec<pb::JobRef>, Error> {
+    let is_name = |key: &str| ["JobName", "Name"].iter().any(|name| name.eq_ignore_ascii_case(key));
+    let [only] = args else { return jobs(keyword, args) };
+    let Some((_, name)) = only.split_once('=').filter(|(key, _)| is_name(key)) else {
+        return jobs(keyword, args);
+    };
+    let found = find::jobs(pb::JobFilter { names: vec![name.into()], ..Default::default() })?;
+    Ok(found.into_iter().map(|job| job.id).collect())
 }
 
 fn jobs(keyword: &str, args: &[String]) -> Result<Vec<pb::JobRef>, Error> {

@@ -4,8 +4,8 @@ use berth_proto::{self as pb, ResourceField, UNLIMITED, memory};
 use berth_slurm::hostlist;
 use berth_slurm::values::{
     ValueError, parse_begin, parse_bool, parse_count, parse_dependencies, parse_gres_requests,
-    parse_licenses, parse_memory, parse_nice, parse_node_range, parse_number, parse_time_limit,
-    parse_time_min, split_list,
+    parse_licenses, parse_mail_types, parse_memory, parse_nice, parse_node_range, parse_number,
+    parse_time_limit, parse_time_min, split_list,
 };
 
 use super::change::{Setting, job_list, known};
@@ -36,6 +36,24 @@ const KEYS: &[(&str, Setter)] = &[
     ("TimeLimit+", |u, text| change_limit(u, "+", text)),
     ("TimeLimit-", |u, text| change_limit(u, "-", text)),
     ("TimeMin", |u, text| put(&mut u.time_min_s, parse_time_min(text)?)),
+    ("WCKey", |u, text| put(&mut u.wckey, text.into())),
+    ("MailType", |u, text| {
+        put(&mut u.mail_types, pb::Mail { types: parse_mail_types(text)?, to: String::new() })
+    }),
+    ("MailUser", |u, text| put(&mut u.mail_to, text.into())),
+    ("StdErr", |u, text| put(&mut u.stderr, text.into())),
+    ("StdIn", |u, text| put(&mut u.stdin, text.into())),
+    ("StdOut", |u, text| put(&mut u.stdout, text.into())),
+    ("WorkDir", |u, text| match text.starts_with('/') {
+        true => put(&mut u.work_dir, text.into()),
+        false => Err(ValueError::new(text, "a working directory", "give a path that begins with /")),
+    }),
+    ("MinCPUsNode", |u, text| {
+        parse_count(text).map(|count| part(u, ResourceField::MinCpus).min_cpus = count)
+    }),
+    ("OverSubscribe,Shared", |u, text| {
+        parse_bool(text).map(|shares| part(u, ResourceField::Exclusive).exclusive = !shares)
+    }),
     ("CPUsPerTask", |u, text| {
         parse_count(text).map(|count| part(u, ResourceField::CpusPerTask).cpus_per_task = count)
     }),

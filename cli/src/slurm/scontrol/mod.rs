@@ -8,31 +8,38 @@ mod show;
 
 use std::env;
 use std::ffi::OsString;
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use berth_client::Local;
 use berth_proto::Role;
 use berth_slurm::getopt::{Item, Opt, Parser};
+use berth_slurm::script::split_words;
 use berth_slurm::text::{printable, suggest};
 use berth_slurm::{hostlist, input};
 
-use super::{Error, finish, print, print_version, require_this_cluster};
+use super::{Error, finish, print, print_version, read_line, require_this_cluster};
 
 const COMMAND: &str = "scontrol";
 
 const HELP: &str = "\
-Usage: scontrol [OPTION...] COMMAND
+Usage: scontrol [OPTION...] [COMMAND]
+Without a command, reads one from each line of input.
 
   hold JOBS | uhold JOBS        keep jobs from starting; the owner may release a uhold
   release JOBS                  let held jobs start
   requeue JOBS                  stop jobs and run them again
+  requeuehold JOBS              the same, once they are released
+  top JOBS                      put jobs ahead of their owner's others
   suspend JOBS | resume JOBS    freeze running jobs, or let them go on
   update JobId=JOBS KEY=VALUE...
                                 Account, ArrayTaskThrottle, Comment, JobName, Nice,
                                 Partition, QOS, Requeue, StartTime, TimeLimit[+-], TimeMin,
                                 Deadline, Dependency, ReservationName, NumNodes, NumTasks,
                                 TasksPerNode, CPUsPerTask, MinMemoryNode, MinMemoryCPU,
-                                Features, Gres, Licenses, ReqNodeList, ExcNodeList
+                                Features, Gres, Licenses, ReqNodeList, ExcNodeList,
+                                MinCPUsNode, OverSubscribe, WCKey, MailType, MailUser,
+                                WorkDir, StdIn, StdOut, StdErr
   update NodeName=NODES State=DRAIN|DOWN|RESUME|UNDRAIN [Reason=TEXT]
   update PartitionName=NAME KEY=VALUE...
                                 State, Default, DefaultTime, MaxTime, MinNodes, MaxNodes,
@@ -106,11 +113,34 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
             },
         }
     }
-    let Some((word, args)) = words.split_first() else {
-        return Err(Error::new(
-            "a command is needed, since there is no interactive mode: see scontrol --help",
-        ));
-    };
+    match words.split_first() {
+        Some((word, args)) => execute(word, args, one_line, clusters),
+        None => read_commands(one_line, clusters),
+    }
+}
+
+/// Runs a command from each line of standard input, and fails in the end if any did.
+fn read_commands(one_line: bool, clusters: Option<String>) -> Result<ExitCode, Error> {
+    let mut code = ExitCode::SUCCESS;
+    loop {
+        if io::stdin().is_terminal() {
+            io::stdout().write_all(b"scontrol: ").and_then(|()| io::stdout().flush())?;
+        }
+        let Some(line) = read_line()? else { return Ok(code) };
+        let words = split_words(&line).ok_or_else(|| Error::new("a quotation mark is not closed"))?;
+        let words: Vec<_> = words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        let Some((word, args)) = words.split_first() else { continue };
+        if matches!(unabbreviate(word, KEYWORDS.split(' ')), Some("exit" | "quit")) {
+            return Ok(code);
+        }
+        let outcome = finish(COMMAND, execute(word, args, one_line, clusters.clone()));
+        if outcome != ExitCode::SUCCESS {
+            code = outcome;
+        }
+    }
+}
+
+fn execute(word: &str, args: &[String], one_line: bool, clusters: Option<String>) -> Result<ExitCode, Error> {
     let keyword = unabbreviate(word, KEYWORDS.split(' '));
     // A query carries the names, and the cluster checks them.
     clusters.as_deref().filter(|_| keyword != Some("show")).map(require_this_cluster).transpose()?;
@@ -119,6 +149,8 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
         Some("uhold" | "holdu") => change::hold(args, true),
         Some("release") => change::release(args),
         Some("requeue") => change::requeue(args),
+        Some("requeuehold") => change::requeue_held(args),
+        Some("top") => change::top(args),
         Some("suspend") => change::suspend(args),
         Some("resume") => change::resume(args),
         Some("update") => change::update(args),

@@ -88,7 +88,7 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
     let process = pb::Process { command: first.clone().into_vec(), arguments, ..process };
     in_runtime(async |signals| match start.job {
         Some(_) => run_step(&options, start, None, signals).await,
-        None => run_alone(&options, options.allocation(&default_name, process), start, signals).await,
+        None => run_alone(&options, options.request(&default_name, process), start, signals).await,
     })
 }
 
