@@ -1,7 +1,8 @@
 //! Runs `tests/conformance/cases`: scripts whose output was recorded from Slurm 22.05.
 //!
 //! A case passes if it reaches its end and prints exactly `NAME.out`. It has a cluster to itself while it
-//! runs. Set `CONFORMANCE` to part of a name to run only those cases.
+//! runs: that of `tests/sites/WORD.conf` if its name begins with such a word, or else of `small.conf`.
+//! Set `CONFORMANCE` to part of a name to run only those cases.
 
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
@@ -13,10 +14,10 @@ use std::{env, thread};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{Pid, User, geteuid};
 
-use crate::harness::{Cluster, SMALL_SITE, repository, skip};
+use crate::harness::{Cluster, Run, repository, skip};
 
 /// Cases mostly sleep.
-const CLUSTERS: usize = 4;
+const CLUSTERS: usize = 6;
 const TIME_LIMIT: Duration = Duration::from_secs(300);
 
 #[test]
@@ -33,16 +34,20 @@ fn commands_print_what_slurm_prints() {
         })
         .collect();
     assert!(!cases.is_empty(), "no case is named like {wanted:?}");
-    cases.sort();
+    // The slowest start first, and a site's cases stay together so that its cluster is used again.
+    cases.sort_by_cached_key(|case| (name(case).ends_with("-slow"), site_of(case), case.clone()));
     let clusters = CLUSTERS.min(cases.len());
     let (cases, failures) = (Mutex::new(cases), Mutex::new(Vec::new()));
     let next_case = || cases.lock().unwrap().pop();
     thread::scope(|scope| {
         for _ in 0..clusters {
             scope.spawn(|| {
-                let cluster = Cluster::start(SMALL_SITE);
+                let mut running = None;
                 while let Some(case) = next_case() {
-                    if let Err(failure) = check(&cluster, &case, &user.name) {
+                    let site = site_of(&case);
+                    running.take_if(|(other, _)| *other != site);
+                    let (_, cluster) = running.get_or_insert_with(|| (site.clone(), start(&site)));
+                    if let Err(failure) = check(cluster, &case, &user.name) {
                         failures.lock().unwrap().push(format!("=== {}: {failure}", name(&case)));
                     }
                     cluster.run("scancel", &["-u", &user.name]);
@@ -57,6 +62,18 @@ fn commands_print_what_slurm_prints() {
 
 fn name(case: &Path) -> &str {
     case.file_stem().unwrap().to_str().unwrap()
+}
+
+fn site_of(case: &Path) -> PathBuf {
+    let site = |word| repository(&format!("tests/sites/{word}.conf"));
+    name(case).split('-').next().map(site).filter(|own| own.exists()).unwrap_or_else(|| site("small"))
+}
+
+/// The file is read where it is, so that those beside it are found.
+fn start(site: &Path) -> Cluster {
+    let cluster = Cluster::unstarted("cluster");
+    cluster.up_command().arg("--config").arg(site).succeeds();
+    cluster
 }
 
 fn check(cluster: &Cluster, case: &Path, user: &str) -> Result<(), String> {
