@@ -1,7 +1,9 @@
 //! The parsers of Slurm's input language: known values, and seeded properties.
 
 mod config;
+mod features;
 mod formats;
+mod fuzz;
 mod hostlist;
 mod options;
 mod policy;
