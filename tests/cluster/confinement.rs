@@ -125,11 +125,16 @@ fn each_job_has_its_own_tmp_and_shm_which_go_with_it() {
         cluster.work_dir().display()
     );
     cluster.write("precious", "kept");
+    fs::create_dir(base.path().join("berth-jobs")).unwrap();
+    std::os::unix::fs::chown(base.path().join("berth-jobs"), Some(1), None).unwrap();
     for _ in 0..2 {
         cluster.submit(&["-W", "-D", "/", "-o", "none", "--wrap", &script]);
     }
     assert!(!Path::new(&tmp).exists() && !Path::new(&shm).exists());
-    assert_eq!((fs::read_dir(&base).unwrap().count(), cluster.read("precious")), (0, "kept".into()));
+    assert_eq!(
+        (fs::read_dir(base.path().join("berth-jobs")).unwrap().count(), cluster.read("precious")),
+        (0, "kept".into())
+    );
 }
 
 #[test]
