@@ -1,7 +1,11 @@
 //! What MPI libraries ask of `srun`, with small clients in their place.
 
-use crate::TWO_NODES;
-use crate::harness::{Cluster, repository, skip};
+use std::os::unix::process::CommandExt;
+
+use nix::unistd::{User, geteuid};
+
+use crate::harness::{Cluster, eventually, repository, skip};
+use crate::{GATE, TWO_NODES};
 
 /// Each rank reads what the next has put, in the words that MPICH uses.
 const PMI_1: &str = r#"ask() { echo "cmd=$*" >&$PMI_FD; read -r answer <&$PMI_FD; }
@@ -49,4 +53,23 @@ fn pmix_shares_data_in_a_fence_or_on_request() {
         let printed = cluster.sh(&format!("srun -N2 --ntasks-per-node=2 ./a.out {mode} | sort | xargs"));
         assert_eq!(printed, "0/4:0:2 1/4:1:3 2/4:0:0 3/4:1:1\n", "{mode}");
     }
+}
+
+#[test]
+fn another_user_is_hung_up_on_even_with_the_namespace() {
+    let (true, Some(other)) = (geteuid().is_root(), User::from_name("nobody").unwrap()) else {
+        return skip("the test of another user's call to PMIx", "it needs root, and the user nobody");
+    };
+    let cluster = Cluster::start_with(TWO_NODES, &["--controllers", "1"]);
+    let task = format!("echo ${{PMIX_SERVER_URI4##*:}} $PMIX_NAMESPACE > address; {GATE}");
+    cluster.write("task", task);
+    let job = cluster.submit(&["-o", "out", "--wrap", "srun sh task"]);
+    eventually("the task runs", || cluster.read("address").ends_with('\n'));
+    let call = "trap '' PIPE; set -- $0; exec 3<> /dev/tcp/127.0.0.1/$1 && { echo $2 >&3; read -t 30 <&3; echo $?; }";
+    let mut caller = cluster.command("bash");
+    let heard = caller.args(["-c", call, &cluster.read("address")]).uid(other.uid.as_raw()).output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&heard.stdout), "1\n");
+    cluster.write("gate", "");
+    cluster.await_state(job, "COMPLETED");
+    assert_eq!(cluster.read("out"), "");
 }

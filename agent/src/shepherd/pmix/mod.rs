@@ -3,6 +3,7 @@
 //! Its server takes tens of milliseconds to start, and most steps never use it. So tasks are given the
 //! address of a plain socket, and the first to connect starts the server, to which all are then relayed.
 
+mod peer;
 mod server;
 
 use std::cell::{OnceCell, RefCell};
@@ -78,7 +79,11 @@ impl Pmix {
 
     async fn admit(self: Rc<Self>, listener: TcpListener) -> io::Result<()> {
         loop {
-            let (mut task, _) = listener.accept().await?;
+            let (mut task, from) = listener.accept().await?;
+            // A kernel may be built without the means to tell.
+            if peer::uid_of(from, self.port).is_ok_and(|uid| uid != nix::unistd::geteuid().as_raw()) {
+                continue;
+            }
             let Some(address) = self.server().map(|server| server.address.clone()) else { continue };
             spawn_local(async move {
                 let mut server = TcpStream::connect(address).await?;
