@@ -120,14 +120,14 @@ impl Local {
 
     /// Waits for a job or an array to end, through any outage shorter than the patience.
     pub fn wait(&self, job: u64) -> Result<u32, Error> {
-        self.wait_for(pb::WaitRequest { job, step: None })
+        self.wait_for(pb::WaitRequest { job, step: None }).map(|reply| reply.status)
     }
 
     /// The same, for a job or for one of its steps.
-    pub fn wait_for(&self, request: pb::WaitRequest) -> Result<u32, Error> {
+    pub fn wait_for(&self, request: pb::WaitRequest) -> Result<pb::WaitReply, Error> {
         loop {
             let failure = match self.runtime.block_on(self.client.clone().wait(request)) {
-                Ok(reply) => return Ok(reply.into_inner().status),
+                Ok(reply) => return Ok(reply.into_inner()),
                 Err(status) if is_transient(&status) => status,
                 Err(status) => return Err(Error::Refused(status)),
             };

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use berth_proto as pb;
+use berth_state::MAX_PATH_BYTES;
 
 /// What `%a` gives where there is no one task: Slurm's "no value".
 const NO_TASK: u32 = u32::MAX - 1;
@@ -81,21 +82,36 @@ impl<'a> Route<'a> {
 }
 
 /// The absolute path that a pattern gives for a task on `node`.
-pub fn of_task(pattern: &[u8], work_dir: &[u8], job: &pb::Job, node: &str, task: Task) -> PathBuf {
-    Path::new(OsStr::from_bytes(work_dir)).join(OsStr::from_bytes(&expand(
-        pattern,
-        job,
-        Some(node),
-        Some(task),
-    )))
+pub fn of_task(pattern: &[u8], work_dir: &[u8], job: &pb::JobNames, node: &str, task: Task) -> PathBuf {
+    let job = pb::Job {
+        id: job.id,
+        array_id: job.array_id,
+        task: job.task,
+        owner: Some(pb::User { name: job.user.clone(), ..Default::default() }),
+        // A node can rename its jobs, and must not lead `srun` to another directory.
+        spec: Some(pb::JobSpec { name: job.name.replace('/', "_"), ..Default::default() }),
+        ..Default::default()
+    };
+    let name = expand(pattern, &job, Some(node), Some(task));
+    Path::new(OsStr::from_bytes(work_dir)).join(OsStr::from_bytes(&name))
+}
+
+/// The patterns for a step's input, output and errors.
+pub fn patterns(process: &pb::Process) -> [&[u8]; 3] {
+    [
+        &process.stdin,
+        &process.stdout,
+        if process.stderr.is_empty() { &process.stdout } else { &process.stderr },
+    ]
 }
 
 /// Replaces the `%` symbols of a pattern. An unknown symbol stays, and a backslash anywhere turns all off.
+/// A name that has grown too long to open grows no further.
 fn expand(pattern: &[u8], job: &pb::Job, node: Option<&str>, task: Option<Task>) -> Vec<u8> {
     let literal = pattern.contains(&b'\\');
     let mut name = Vec::with_capacity(pattern.len() + 16);
     let mut rest = pattern;
-    while let Some((&byte, tail)) = rest.split_first() {
+    while let Some((&byte, tail)) = rest.split_first().filter(|_| name.len() <= MAX_PATH_BYTES) {
         rest = tail;
         if byte == b'\\' {
             name.extend(rest.split_off_first());
@@ -171,6 +187,19 @@ mod tests {
             assert_eq!(streams.stderr, streams.stdout);
             assert_eq!(streams.stdin, Path::new("/dev/null"));
         }
+    }
+
+    #[test]
+    fn a_pattern_grows_only_until_it_cannot_be_opened() {
+        let length = Streams::of(&job(&"%x".repeat(100_000)), None).stdout.as_os_str().len();
+        assert!((MAX_PATH_BYTES..MAX_PATH_BYTES + 20).contains(&length), "{length}");
+    }
+
+    #[test]
+    fn a_jobs_name_leads_a_step_to_no_other_directory() {
+        let job = pb::JobNames { name: "../a".into(), ..Default::default() };
+        let path = of_task(b"%x.%s", b"/w", &job, "", Task { step: 2, node_index: 0, rank: 0 });
+        assert_eq!(path, Path::new("/w/.._a.2"));
     }
 
     #[test]

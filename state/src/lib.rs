@@ -58,7 +58,7 @@ pub use site::{
     Hardware, MAX_CPUS_PER_NODE, MAX_GPUS_PER_NODE, Partition, Site, check_node, threads_per_cpu_core,
 };
 pub use snapshot::{CorruptRecord, Restore};
-pub use steps::{Steps, step_state};
+pub use steps::{MAX_PATH_BYTES, Steps, step_state};
 pub use tasks::TaskSet;
 pub use tres::Tres;
 

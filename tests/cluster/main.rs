@@ -22,6 +22,7 @@ mod power_cut;
 mod reads;
 mod reservations;
 mod signals;
+mod step_limits;
 mod steps;
 mod up_and_down;
 mod waiting;

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use berth_proto as pb;
 use berth_proto::order::Kind;
+use prost::Message;
 
 use crate::launcher::{Action, Attempt, Notice};
 
@@ -185,7 +186,8 @@ impl Books {
         let action = match (order, self.held.entry(attempt)) {
             (Kind::Launch(launch), Entry::Vacant(entry)) => {
                 entry.insert(None);
-                Action::Start(Box::new(launch))
+                // One that cannot be read fails as incomplete.
+                Action::Start(Box::new(pb::Launch::decode(launch).unwrap_or_default()))
             }
             // Holding the empty result also keeps a late order from starting the attempt.
             (Kind::Stop(_), Entry::Vacant(_)) => return self.conclude(attempt, pb::Exit::default()),

@@ -113,7 +113,7 @@ impl World {
         let attempt = Attempt { job: step / 40 + random.u64(..3), number: random.u32(..2), step: None };
         let wanted = !self.committed.contains_key(&attempt) && !self.unlaunchable.contains(&attempt);
         match random.u32(..20) {
-            0..5 if wanted => self.order(attempt, Kind::Launch(pb::Launch::default())),
+            0..5 if wanted => self.order(attempt, Kind::Launch(Default::default())),
             5 => {
                 self.stopped.insert(attempt);
                 self.order(attempt, Kind::Stop(pb::Stop::default()));
@@ -161,9 +161,8 @@ fn an_attempt_starts_at_most_once_and_its_true_result_is_committed() {
 #[test]
 fn a_deposed_leader_and_another_incarnations_orders_are_refused() {
     let (mut books, now) = (Books::new(NODE.into(), Held::new()), Instant::now());
-    let launch = |term| {
-        orders(term, [(Attempt { job: 1, number: 0, step: None }, Kind::Launch(pb::Launch::default()))])
-    };
+    let launch =
+        |term| orders(term, [(Attempt { job: 1, number: 0, step: None }, Kind::Launch(Default::default()))]);
     books.handle(Event::Connected, now);
     books.handle(Event::Orders(orders(5, [])), now);
     books.handle(Event::Connected, now);

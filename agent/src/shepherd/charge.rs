@@ -1,15 +1,11 @@
-//! Works out, in the agent, what a shepherd is to do: each task's rank, streams, CPUs and GPUs.
-
-use std::os::unix::ffi::OsStringExt;
+//! Works out, in the agent, what a shepherd is to do: each task's rank, CPUs and GPUs.
 
 use berth_proto::{self as pb, BindTo, Per};
 use berth_slurm::env::Environment;
-use berth_slurm::paths::{self, Route, Task};
 use berth_slurm::ranks;
 
 use crate::contain::{Warden, bits};
 
-const NOWHERE: &[u8] = b"/dev/null";
 const GPU_VARIABLES: [&str; 5] = [
     "CUDA_VISIBLE_DEVICES",
     "ROCR_VISIBLE_DEVICES",
@@ -80,37 +76,18 @@ impl<'a> Part<'a> {
 
     /// Completes a charge.
     pub fn charge(&self, common: pb::Charge) -> pb::Charge {
-        let process = self.program.process.clone().unwrap_or_default();
-        let stderr = if process.stderr.is_empty() { &process.stdout } else { &process.stderr };
-        let routes = [&process.stdin, &process.stdout, stderr].map(|pattern| Route::of(pattern));
-        let node = self.names.get(self.index).map_or("", String::as_str);
-        let path = |pattern: &[u8], rank| {
-            let task = Task { step: self.step.number, node_index: self.index as u32, rank };
-            paths::of_task(pattern, &process.work_dir, self.job, node, task).into_os_string().into_vec()
+        let task = |(local, rank): (usize, u32)| pb::TaskCharge {
+            rank,
+            environment: self.task_variables(local, rank),
+            cpus: self.cpus(local),
         };
-        let task = |(local, rank): (usize, u32)| {
-            let [stdin, stdout, stderr] = routes.map(|route| {
-                let file = match route {
-                    _ if self.program.terminal.is_some() => NOWHERE.into(),
-                    Route::OneTask(only) if only != rank => NOWHERE.into(),
-                    Route::Nowhere => NOWHERE.into(),
-                    Route::Client | Route::OneTask(_) | Route::OneFile(_) => Vec::new(),
-                    Route::Files(pattern) => path(pattern, rank),
-                };
-                Some(pb::Endpoint { file })
-            });
-            pb::TaskCharge {
-                rank,
-                stdin,
-                stdout,
-                stderr,
-                environment: self.task_variables(local, rank),
-                cpus: self.cpus(local),
-            }
+        let job = pb::JobNames {
+            id: self.job.id,
+            array_id: self.job.array_id,
+            task: self.job.task,
+            user: self.job.owner.as_ref().map(|owner| owner.name.clone()).unwrap_or_default(),
+            name: self.job.spec.as_ref().map(|spec| spec.name.clone()).unwrap_or_default(),
         };
-        let [stdin, stdout, stderr] = routes
-            .map(|route| if let Route::OneFile(pattern) = route { path(pattern, 0) } else { Vec::new() });
-        let (node_index, node_count) = (self.index as u32, self.names.len() as u32);
         let mpi = if self.program.mpi() == pb::Mpi::Default {
             self.warden.settings().mpi
         } else {
@@ -121,10 +98,10 @@ impl<'a> Part<'a> {
             // The shepherd inherits the variables.
             program: Some(pb::Program { environment: Vec::new(), mpi, ..self.program.clone() }),
             node_names: self.names.clone(),
-            node_index,
+            node_index: self.index as u32,
             task_counts: self.task_counts(),
             plane: self.spec.plane,
-            files: Some(pb::Started { node_index, node_count, stdin, stdout, stderr }),
+            job: Some(job),
             tasks: self.ranks().into_iter().enumerate().map(task).collect(),
             hooks: self.warden.settings().hooks.clone(),
             ..common
@@ -153,20 +130,16 @@ impl<'a> Part<'a> {
 
     /// A task's equal part of the step's CPUs, widened to the whole cores or sockets that it touches.
     fn cpus(&self, local: usize) -> Vec<u32> {
-        let binding = self.program.cpu_binding.clone().unwrap_or_default();
+        let to = self.program.cpu_binding.as_ref().map_or(BindTo::Auto, pb::CpuBinding::to);
         let (all, tasks): (Vec<_>, _) =
             (bits(&self.share.cpu_mask).collect(), self.share.tasks.max(1) as usize);
         let asked = self.spec.resources.as_ref().map_or(0, |asked| asked.cpus_per_task).max(1) as usize;
         let confines = self.warden.settings().cpus() != pb::CpuConfinement::None;
         let node = self.warden.node();
         let per_socket = (node.cpus / node.sockets.max(1)).max(1) as usize;
-        let unit = match binding.to() {
-            BindTo::List => {
-                let list = binding.lists.iter().cycle().nth(local);
-                return list.map(|list| list.cpus.clone()).unwrap_or_default();
-            }
+        let unit = match to {
             BindTo::Auto if confines && tasks > 1 && tasks * asked == all.len() => 1,
-            BindTo::Auto | BindTo::None => return Vec::new(),
+            BindTo::Auto | BindTo::None | BindTo::List => return Vec::new(),
             BindTo::Threads => 1,
             BindTo::Cores => (per_socket / node.cores_per_socket.max(1) as usize).max(1),
             BindTo::Sockets => per_socket,

@@ -26,8 +26,10 @@ pub enum Event {
     Notice(notice::Kind),
     /// For the step's standard error.
     Trouble(String),
-    /// One stream of output has ended.
-    Drained,
+    /// One stream of output has ended, or is cut off from a process that still holds it.
+    Drained {
+        is_cut: bool,
+    },
     /// With its cost.
     InputTaken(i64),
 }
@@ -44,6 +46,7 @@ pub struct Flock {
     pub events: Events,
     outputs: Rc<Outputs>,
     open_outputs: usize,
+    has_cut_output: bool,
     pub inputs: Inputs,
     pub terminal: Option<OwnedFd>,
     pub pmi: Option<Rc<Pmi>>,
@@ -95,6 +98,7 @@ impl Flock {
             outputs: Outputs::new(events.clone(), uplink.window()),
             events,
             open_outputs: 0,
+            has_cut_output: false,
             inputs: Inputs::default(),
             terminal: None,
             pmi: None,
@@ -110,7 +114,8 @@ impl Flock {
 
     async fn start(&mut self) {
         let charge = self.charge.clone();
-        self.uplink.send(notice::Kind::Started(charge.files.clone().unwrap_or_default()));
+        let (node_index, node_count) = (charge.node_index, charge.node_names.len() as u32);
+        self.uplink.send(notice::Kind::Started(pb::Started { node_index, node_count }));
         // The way to the client opens while the tasks start.
         tokio::task::yield_now().await;
         let mut launcher = Launcher::new(self);
@@ -150,7 +155,12 @@ impl Flock {
         match event {
             Event::Notice(kind) => self.uplink.send(kind),
             Event::Trouble(text) => self.complain(&text),
-            Event::Drained => self.open_outputs -= 1,
+            Event::Drained { is_cut } => {
+                self.open_outputs -= 1;
+                if is_cut && !self.is_ending && !std::mem::replace(&mut self.has_cut_output, true) {
+                    self.complain("a task left a process behind that holds its output, which ends here");
+                }
+            }
             Event::InputTaken(cost) => self.uplink.repay(cost),
         }
     }

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use berth_proto::{self as pb, Mpi};
 use berth_slurm::env::{self, Environment, TASK_PID};
+use berth_slurm::paths::{self, Route, Task};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sched::{CpuSet, sched_setaffinity};
@@ -28,6 +29,7 @@ use crate::supervisor::child::{self, Strings};
 const DEFAULT_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
 /// Where tasks run if their directory is not on this node, as in Slurm.
 const FALLBACK_DIR: &str = "/tmp";
+const NOWHERE: &[u8] = b"/dev/null";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -145,6 +147,8 @@ impl Launcher {
             Some(window) => terminal(flock, window)?,
             None => self.streams(flock, task)?,
         };
+        let mut lists = self.program.cpu_binding.iter().flat_map(|binding| &binding.lists).cycle();
+        let cpus = lists.nth(local).map_or(&task.cpus, |list| &list.cpus);
         let pid = self.spawn(&Birth {
             program: &program,
             arguments: &arguments,
@@ -152,10 +156,10 @@ impl Launcher {
             streams: streams.each_ref().map(AsRawFd::as_raw_fd),
             inherited: pmi.as_ref(),
             has_terminal: window.is_some(),
-            cpus: &task.cpus,
+            cpus,
         })?;
         if self.program.cpu_binding.as_ref().is_some_and(|binding| binding.verbose) {
-            let (kind, cpus) = (if task.cpus.is_empty() { "NONE" } else { "MASK" }, &task.cpus);
+            let kind = if cpus.is_empty() { "NONE" } else { "MASK" };
             flock.say(format!(
                 "cpu-bind={kind} - {}, task {:2} {local:2} [{pid}]: cpus {cpus:?}\n",
                 flock.node(),
@@ -236,8 +240,8 @@ impl Launcher {
     }
 
     fn streams(&mut self, flock: &mut Flock, task: &pb::TaskCharge) -> Result<[OwnedFd; 3], Failure> {
-        let file = |endpoint: &Option<pb::Endpoint>| endpoint.clone().unwrap_or_default().file;
-        let stdin = match &file(&task.stdin)[..] {
+        let [stdin, stdout, stderr] = files(flock, task.rank);
+        let stdin = match &stdin[..] {
             [] => {
                 let (reader, writer) = io::pipe()?;
                 flock.inputs.add(writer.into(), false)?;
@@ -247,8 +251,8 @@ impl Launcher {
                 File::open(path_of(name)).map_err(|error| Failure::File(path_of(name).into(), error))?.into()
             }
         };
-        let stdout = self.output(flock, task.rank, file(&task.stdout), Sink::Stdout)?;
-        Ok([stdin, stdout, self.output(flock, task.rank, file(&task.stderr), Sink::Stderr)?])
+        let stdout = self.output(flock, task.rank, stdout, Sink::Stdout)?;
+        Ok([stdin, stdout, self.output(flock, task.rank, stderr, Sink::Stderr)?])
     }
 
     /// A task writes straight to its file, unless its lines need labels.
@@ -335,6 +339,23 @@ impl Launcher {
         }
         SigSet::empty().thread_set_mask()
     }
+}
+
+/// The files of a task's three streams. An empty name is the client.
+fn files(flock: &Flock, rank: u32) -> [Vec<u8>; 3] {
+    let charge = &flock.charge;
+    let found = charge.program.as_ref().and_then(|program| Some((program, program.process.as_ref()?)));
+    let Some(((program, process), job)) = found.zip(charge.job.as_ref()) else { return Default::default() };
+    let task = Task { step: charge.attempt.unwrap_or_default().step(), node_index: charge.node_index, rank };
+    paths::patterns(process).map(|pattern| match Route::of(pattern) {
+        _ if program.terminal.is_some() => NOWHERE.into(),
+        Route::OneTask(only) if only != rank => NOWHERE.into(),
+        Route::Nowhere => NOWHERE.into(),
+        Route::Client | Route::OneTask(_) | Route::OneFile(_) => Vec::new(),
+        Route::Files(pattern) => {
+            paths::of_task(pattern, &process.work_dir, job, flock.node(), task).into_os_string().into_vec()
+        }
+    })
 }
 
 fn terminal(flock: &mut Flock, window: pb::Window) -> io::Result<[OwnedFd; 3]> {

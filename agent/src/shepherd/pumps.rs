@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
+use std::time::Duration;
 
 use berth_client::lane::{CHUNK_BYTES, cost};
 use berth_proto::notice;
@@ -15,11 +16,14 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::sync::{Mutex, watch};
 use tokio::task::spawn_local;
+use tokio::time::{Instant, timeout_at};
 
 use super::flock::{Event, Events};
+use crate::supervisor::LAST_WORDS;
 
-/// Once the tasks have ended, a pipe holds no more of theirs than this. The rest is some daemon's.
-const LAST_BYTES: usize = 1 << 20;
+/// How much more a stream may bring once [`LAST_WORDS`] has passed: what a slow client has held up in
+/// pipes, but not all that a daemon writes.
+const LAST_BYTES: usize = 4 << 20;
 const END_OF_TERMINAL_INPUT: u8 = 4;
 
 pub enum Sink {
@@ -74,7 +78,7 @@ pub struct Outputs {
     credit: watch::Sender<i64>,
     /// Streams take credit in turn, so that a loud task cannot starve the others.
     turn: Mutex<()>,
-    tasks_ended: watch::Sender<bool>,
+    tasks_ended: watch::Sender<Option<Instant>>,
 }
 
 fn nonblocking(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
@@ -85,7 +89,7 @@ fn nonblocking(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
 
 impl Outputs {
     pub fn new(events: Events, credit: i64) -> Rc<Self> {
-        let (credit, tasks_ended) = (watch::Sender::new(credit), watch::Sender::new(false));
+        let (credit, tasks_ended) = (watch::Sender::new(credit), watch::Sender::new(None));
         Rc::new(Self { events, credit, turn: Mutex::new(()), tasks_ended })
     }
 
@@ -93,51 +97,65 @@ impl Outputs {
         self.credit.send_modify(|credit| *credit = credit.saturating_add(more));
     }
 
-    /// Has every stream pass on what it holds, and end.
+    /// Starts the time that the tasks' children have to close their streams.
     pub fn finish(&self) {
-        self.tasks_ended.send_replace(true);
+        if self.tasks_ended.borrow().is_none() {
+            self.tasks_ended.send_replace(Some(Instant::now()));
+        }
     }
 
     /// Sends [`Event::Drained`] at the stream's end.
     pub fn pump(self: &Rc<Self>, source: OwnedFd, sink: Sink, lines: Lines) -> io::Result<()> {
         let (outputs, source) = (self.clone(), nonblocking(source)?);
         spawn_local(async move {
-            if let Err(error) = outputs.drain(source, sink, lines).await {
+            let is_cut = outputs.drain(source, sink, lines).await.unwrap_or_else(|error| {
                 outputs.events.send(Event::Trouble(format!("cannot write a task's output: {error}"))).ok();
-            }
-            outputs.events.send(Event::Drained).ok();
+                false
+            });
+            outputs.events.send(Event::Drained { is_cut }).ok();
         });
         Ok(())
     }
 
-    async fn drain(&self, source: AsyncFd<OwnedFd>, mut sink: Sink, mut lines: Lines) -> io::Result<()> {
-        let (mut credit, mut ended, mut left) =
-            (self.credit.subscribe(), self.tasks_ended.subscribe(), LAST_BYTES);
+    /// Returns once the tasks have ended, and either `patience` has passed since then and since `start`, or the
+    /// client is behind, which may be what holds up a child that has other streams.
+    async fn tire(&self, start: Instant, patience: Duration) {
+        let ended = self.tasks_ended.subscribe().wait_for(Option::is_some).await.ok().and_then(|time| *time);
+        let (deadline, mut credit) = (start.max(ended.unwrap_or(start)) + patience, self.credit.subscribe());
+        timeout_at(deadline, credit.wait_for(|&credit| credit <= 0)).await.ok();
+    }
+
+    /// Returns whether it gave up before the stream's end. Only waiting for output uses up its patience,
+    /// so that a slow client loses nothing.
+    async fn drain(&self, source: AsyncFd<OwnedFd>, mut sink: Sink, mut lines: Lines) -> io::Result<bool> {
+        let (mut credit, mut patience, mut left) = (self.credit.subscribe(), LAST_WORDS, LAST_BYTES);
         loop {
+            let start = Instant::now();
             let ready = tokio::select! {
                 biased;
-                _ = ended.wait_for(|&ended| ended) => None,
                 ready = source.readable() => Some(ready?),
+                () = self.tire(start, patience) => None,
             };
+            let ended = *self.tasks_ended.borrow();
+            patience = ended.map_or(patience, |ended| patience.saturating_sub(start.max(ended).elapsed()));
             let _turn = self.turn.lock().await;
             credit.wait_for(|&credit| credit > 0).await.ok();
             let mut chunk = vec![0; CHUNK_BYTES.min(left)];
-            let length = match (nix::unistd::read(source.get_ref(), &mut chunk), ready) {
+            let (length, is_cut) = match (nix::unistd::read(source.get_ref(), &mut chunk), ready) {
                 (Err(Errno::EAGAIN), Some(mut ready)) => {
                     ready.clear_ready();
                     continue;
                 }
-                (Ok(length), ready) => {
-                    left -= if ready.is_none() { length } else { 0 };
-                    length
-                }
-                // A terminal's end is an error.
-                (Err(_), _) => 0,
+                (Err(Errno::EAGAIN), None) if !patience.is_zero() => continue,
+                (Ok(length), _) => (length, left == 0),
+                // A terminal's end is another error.
+                (Err(cause), _) => (0, cause == Errno::EAGAIN),
             };
+            left -= if ended.is_some_and(|ended| ended.elapsed() > LAST_WORDS) { length } else { 0 };
             chunk.truncate(length);
             self.pass_on(lines.cut(chunk), &mut sink)?;
             if length == 0 {
-                return Ok(());
+                return Ok(is_cut);
             }
             tokio::task::coop::consume_budget().await;
         }

@@ -33,7 +33,7 @@ use nix::unistd::{dup2_stdin, setsid};
 
 use self::job::{Job, Reason};
 pub use self::note::cancellation;
-pub use self::run::exit_of;
+pub use self::run::{LAST_WORDS, exit_of};
 use self::starter::Starter;
 use crate::contain::Cell;
 use crate::launcher::node_fault;

@@ -15,6 +15,9 @@ use crate::contain::Cell;
 
 /// How often to look whether the script has a process yet, while a signal waits for it.
 const RETRY: Duration = Duration::from_millis(20);
+/// How long what a script or a task leaves behind may take to end by itself, as the `tee` of
+/// `exec > >(tee log)` does once it has written all.
+pub const LAST_WORDS: Duration = Duration::from_secs(2);
 
 pub struct Run {
     pub cell: Cell,
@@ -192,13 +195,17 @@ impl Run {
                 ended = Some(start.failure().unwrap_or(exit_of(status)));
             }
         });
+        // A shepherd has waited for its tasks' children already.
+        if ended.is_some() && self.exit.is_none() && !start.assignment.shepherd {
+            self.cell.kill_after(LAST_WORDS);
+        }
         if let Some(exit) = ended.or(start.setback().cloned()).filter(|_| !self.is_over) {
             self.end(exit);
         }
         children_remain
     }
 
-    /// Unless the job is being stopped, whatever the script leaves behind is killed at once.
+    /// Whatever is left behind is killed at once, unless it has been given time.
     fn end(&mut self, exit: pb::Exit) {
         if self.exit.is_some() {
             self.cell.reopen();

@@ -195,10 +195,12 @@ impl<R, S: Clone> Leader<R, S> {
             for (node, order) in orders::for_parts(event) {
                 self.outbox.entry(node).or_default().push(order);
             }
+            let mut order = None;
             // A node that is away gets its orders when it says hello.
             for node in orders::addressees(event).into_iter().filter(|node| self.sessions.contains_key(node))
             {
-                self.outbox.entry(node).or_default().extend(orders::for_event(&self.state, event));
+                let order = order.get_or_insert_with(|| orders::for_event(&self.state, event));
+                self.outbox.entry(node).or_default().extend(order.clone());
             }
         }
         self.batch.push(command, applied.reply.clone());

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use berth_proto::{self as pb, order::Kind};
 use berth_state::{Event, Job, NodeId, State, StepChange, environment};
+use prost::Message;
 
 /// A job, an attempt and perhaps a step, in a form that sorts.
 pub type Attempt = (u64, u32, Option<u32>);
@@ -43,6 +44,10 @@ fn describe(state: &State, job: &Job) -> pb::Launch {
     }
 }
 
+fn encoded(launch: &pb::Launch) -> Kind {
+    Kind::Launch(launch.encode_to_vec().into())
+}
+
 fn launch_step(state: &State, job: &Job, step: &pb::Step) -> Kind {
     let mut launch = pb::Launch { step: Some(step.clone()), ..describe(state, job) };
     launch
@@ -52,7 +57,7 @@ fn launch_step(state: &State, job: &Job, step: &pb::Step) -> Kind {
         .for_each(|course| course.control = job.control_of(step));
     // The allocation's secret is for its first node alone.
     launch.job.iter_mut().flat_map(|job| &mut job.spec).for_each(|spec| spec.client = None);
-    Kind::Launch(launch)
+    encoded(&launch)
 }
 
 fn of_step(job: &Job, number: u32) -> Attempt {
@@ -62,7 +67,7 @@ fn of_step(job: &Job, number: u32) -> Attempt {
 fn launch(state: &State, job: &Job) -> Kind {
     let content = |digest| state.contents().get(job.owner.uid, digest).unwrap_or_default();
     let (base, changes) = (content(job.content.environment), content(job.content.environment_changes));
-    Kind::Launch(pb::Launch {
+    encoded(&pb::Launch {
         script: content(job.content.script),
         environment: if changes.is_empty() { base } else { environment::merge(&base, &changes).into() },
         ..describe(state, job)

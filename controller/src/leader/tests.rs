@@ -262,3 +262,29 @@ fn every_request_makes_one_job_and_no_attempt_starts_twice_whatever_fails() {
         assert!(world.nodes.iter().all(|node| node.held.is_empty()), "seed {seed}");
     }
 }
+
+#[test]
+fn the_nodes_of_a_step_share_one_encoding_of_its_launch() {
+    let mut world = World::new(3);
+    let submit =
+        pb::Submit { request: Some(ask().nodes(3).0), script: "#!/bin/sh\n".into(), ..Default::default() };
+    let spec = pb::StepSpec {
+        resources: Some(Default::default()),
+        client: Some(Default::default()),
+        program: Some(Default::default()),
+        ..Default::default()
+    };
+    let job = Some(pb::JobRef { id: 1, tasks: Vec::new() });
+    let step = Write::StartStep(pb::StartStep { job, name: "x".into(), spec: Some(spec) }.into());
+    for (low, write) in (0..).zip([Write::Submit(Submission::new(submit, Vec::new()).into()), step]) {
+        world.settle();
+        let id = pb::RequestId { high: 0, low, issued_ms: EPOCH.0 };
+        world.leader.handle(Input::Write { caller: caller(ALICE), id, write: write.into(), reply_to: low });
+    }
+    let batch = world.leader.flush().unwrap();
+    let address = |order: &pb::Order| {
+        if let Some(Kind::Launch(bytes)) = &order.kind { Some(bytes.as_ptr()) } else { None }
+    };
+    let launches: Vec<_> = batch.orders.iter().flat_map(|(_, orders)| orders).filter_map(address).collect();
+    assert_eq!(launches, [launches[0]; 3]);
+}

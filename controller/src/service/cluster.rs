@@ -56,7 +56,8 @@ impl Cluster for Services {
         while at.state.knows(id) || step.is_some() {
             let status = step.map_or_else(|| at.state.wait_status(id), |step| at.state.step_status(id, step));
             if let Some(status) = status {
-                return Ok(Response::new(pb::WaitReply { status }));
+                let failure = at.state.job(id).and_then(|job| job.failure(step)).unwrap_or_default().into();
+                return Ok(Response::new(pb::WaitReply { status, failure }));
             }
             // A wait can last for days, and must not keep an old state alive.
             drop(at);
@@ -69,7 +70,7 @@ impl Cluster for Services {
         let history = self.replica.history().clone();
         let outcome = blocking(move || past::outcomes(&history, &at, vec![id.0])).await?.remove(&id.0);
         let outcome = outcome.ok_or_else(|| Status::not_found(format!("there is no job {id}")))?;
-        Ok(Response::new(pb::WaitReply { status: outcome.wait_status }))
+        Ok(Response::new(pb::WaitReply { status: outcome.wait_status, ..Default::default() }))
     }
 
     async fn status(

@@ -23,7 +23,21 @@ const OF_SCRIPT: &[&str] = &[
 const OF_TASK: &[&str] =
     &["PMI_FD", "PMI_JOBID", "PMI_RANK", "PMI_SIZE", "PMIX_NAMESPACE", "PMIX_RANK", "PMIX_SERVER_URI"];
 
+/// What follows `SLURM_` in the variables that can describe an allocation. Others, such as `SLURM_STDOUTMODE`,
+/// would tell the next `srun` what to do on its own host.
+const OF_ALLOCATION: &str = "CLUSTER_NAME CPUS_PER_GPU CPUS_PER_TASK GPUS GPUS_PER_NODE GPUS_PER_TASK HINT JOBID \
+    JOB_ACCOUNT JOB_CPUS_PER_NODE JOB_DEPENDENCY JOB_GID JOB_ID JOB_LICENSES JOB_NAME JOB_NODELIST JOB_NUM_NODES \
+    JOB_PARTITION JOB_QOS JOB_RESERVATION JOB_UID JOB_USER MEM_PER_CPU MEM_PER_GPU MEM_PER_NODE NNODES \
+    NODELIST NODE_ALIASES NPROCS NTASKS NTASKS_PER_GPU NTASKS_PER_NODE PRIO_PROCESS RESTART_COUNT SUBMIT_DIR \
+    SUBMIT_HOST TASKS_PER_NODE THREADS_PER_CORE";
+
 impl Environment {
+    /// The part of what a node says of an allocation that may enter a shell on another host.
+    pub fn granted(block: &[u8]) -> Vec<u8> {
+        let is_known = |name: &[u8]| OF_ALLOCATION.split(' ').any(|known| known.as_bytes() == name);
+        join(entries(block).filter(|entry| name_of(entry).strip_prefix(b"SLURM_").is_some_and(is_known)))
+    }
+
     /// What `salloc` gives its command.
     pub fn of_allocation(launch: &pb::Launch, job: &pb::Job) -> Self {
         let mut env = Self::of_batch_job(launch, job, "");
@@ -103,4 +117,34 @@ impl Environment {
 
 fn join<'a>(entries: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
     entries.flat_map(|entry| [entry, b"\0"]).collect::<Vec<_>>().concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_grants_what_describes_an_allocation_and_nothing_else() {
+        let resources = pb::Resources {
+            tasks_per_node: 1,
+            tasks_per_gpu: 1,
+            cpus_per_task: 1,
+            cpus_per_gpu: 1,
+            threads_per_core: 1,
+            has_gpus_per_node: true,
+            ..Default::default()
+        };
+        let spec = pb::JobSpec {
+            account: "a".into(),
+            reservation: "r".into(),
+            resources: Some(resources),
+            process: Some(Default::default()),
+            ..Default::default()
+        };
+        let job = pb::Job { spec: Some(spec), owner: Some(Default::default()), ..Default::default() };
+        let honest = Environment::of_allocation(&pb::Launch::default(), &job).into_block();
+        let sent =
+            [b"LD_PRELOAD=x\0PATH=x\0SLURM_STDOUTMODE=x\0SLURM_=x\0BERTH_SOCKET=x\0", &honest[..]].concat();
+        assert_eq!(Environment::granted(&sent), honest);
+    }
 }

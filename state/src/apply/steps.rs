@@ -9,12 +9,14 @@ use super::control::MAX_SIGNAL;
 use super::lifecycle::node_failure;
 use super::{Event, Step};
 use crate::access::Actor;
-use crate::steps::{Free, MAX_STEP_BYTES, MAX_STEPS, place};
+use crate::steps::{Free, MAX_PATH_BYTES, MAX_STEP_BYTES, MAX_STEPS, place};
 use crate::{Job, NodeId, Phase, State};
 
 /// A step may pass this many that wait and do not fit, which bounds the work of one command.
 const MOST_PASSED: usize = 32;
 const MAX_NAME_BYTES: usize = 1024;
+/// Over all the lists of a binding.
+const MAX_LISTED_CPUS: usize = 1 << 16;
 const SIGTERM: u32 = 15;
 
 /// What the nodes of a step must be told.
@@ -22,6 +24,23 @@ const SIGTERM: u32 = 15;
 pub enum StepChange {
     Started,
     Stopping,
+}
+
+/// Nodes repeat these for each task.
+fn check_sizes(program: &pb::Program) -> Result<(), Refusal> {
+    let paths = program.process.iter().flat_map(|own| [&own.work_dir, &own.stdin, &own.stdout, &own.stderr]);
+    let lists = program.cpu_binding.iter().flat_map(|binding| &binding.lists);
+    let detail = if paths
+        .chain([&program.task_prolog, &program.task_epilog])
+        .any(|path| path.len() > MAX_PATH_BYTES)
+    {
+        format!("a path may take {MAX_PATH_BYTES} bytes")
+    } else if lists.map(|list| list.cpus.len().max(1)).sum::<usize>() > MAX_LISTED_CPUS {
+        format!("a binding may list {MAX_LISTED_CPUS} CPUs in all")
+    } else {
+        return Ok(());
+    };
+    Err(Refusal::new(Cause::InvalidRequest, detail))
 }
 
 impl State {
@@ -47,13 +66,17 @@ impl State {
             return Err(Refusal::new(Cause::Denied, detail));
         }
         if job.phase() == Phase::Ended || job.verdict.is_some() {
-            return Err(Refusal::new(Cause::AlreadyEnded, "the job has ended, or is ending"));
+            return Err(Refusal::new(
+                Cause::AlreadyEnded,
+                job.failure(None).unwrap_or("the job has ended, or is ending"),
+            ));
         }
         let is_whole = |spec: &pb::StepSpec| spec.client.is_some() && spec.program.is_some();
         if !start.spec.as_ref().is_some_and(is_whole) || start.name.len() > MAX_NAME_BYTES {
             let detail = format!("a step needs a program, and a name of at most {MAX_NAME_BYTES} bytes");
             return Err(Refusal::new(Cause::InvalidRequest, detail));
         }
+        start.spec.iter().flat_map(|spec| &spec.program).try_for_each(check_sizes)?;
         let (count, bytes) = job.steps.as_ref().map_or((0, 0), |steps| (steps.next_number(), steps.bytes()));
         if count >= MAX_STEPS || bytes + start.encoded_len() > MAX_STEP_BYTES {
             let detail = format!("a job may have {MAX_STEPS} steps, which take {} MiB", MAX_STEP_BYTES >> 20);
@@ -102,7 +125,14 @@ impl Step<'_> {
         // The new step may overlap others, so it is tried however many wait.
         let job = self.start_waiting(job, [number]);
         let waits = job.step(number).is_some_and(|step| step.start_ms.is_none());
-        Ok(pb::Reply { job: job.id.0, step: number, waits, ..Default::default() })
+        let names = pb::JobNames {
+            id: job.id.0,
+            array_id: job.array.as_ref().map_or(0, |part| part.id.0),
+            task: job.array.as_ref().and_then(|_| job.task_set().first()),
+            user: job.owner.name.clone(),
+            name: job.spec.name.clone(),
+        };
+        Ok(pb::Reply { job: job.id.0, step: number, waits, names: Some(names.into()), ..Default::default() })
     }
 
     /// Starts those of these waiting steps that fit, and stores the job.

@@ -15,6 +15,8 @@ use crate::{Job, JobId, NodeId, Phase, State};
 pub const MAX_STEPS: usize = 40_000;
 /// For the records of all of a job's steps, and the commands and environments of those not yet ended.
 pub const MAX_STEP_BYTES: usize = 32 << 20;
+/// The longest that Linux opens.
+pub const MAX_PATH_BYTES: usize = 4095;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Steps {
@@ -90,6 +92,13 @@ impl Job {
             signal.serial > step.signals_before && signal.step.is_none_or(|number| number == step.number)
         });
         Some(control)
+    }
+
+    /// What kept this step, or else the job on any of its nodes, from running.
+    pub fn failure(&self, step: Option<u32>) -> Option<&str> {
+        let of_step = |number| self.step(number)?.exit.as_ref();
+        let exits = [step.and_then(of_step), self.exit.as_deref(), of_step(pb::EXTERN_STEP)];
+        exits.into_iter().flatten().map(|exit| exit.failure.as_str()).find(|failure| !failure.is_empty())
     }
 
     /// Made by `salloc` or `srun`. In place of a script, its first node runs a process that holds it.

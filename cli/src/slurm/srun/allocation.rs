@@ -4,8 +4,10 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use berth_proto::{self as pb, JobState, change, directive, notice, query_request, write_request};
+use berth_slurm::env::Environment;
 use berth_slurm::options::Options;
 use berth_slurm::refusal;
+use berth_slurm::text::printable;
 use tokio::time::{sleep, timeout};
 
 use super::session::{News, Session, call};
@@ -23,6 +25,8 @@ pub struct Allocation {
     session: Session,
     /// The node that holds it, and its variables, once it is granted.
     grant: Option<(String, Vec<u8>)>,
+    /// False once it is being given up, when any failure has been told.
+    is_awaited: bool,
     is_over: bool,
 }
 
@@ -43,7 +47,7 @@ impl Allocation {
             return Err(Error::new(format!("{lead}{}", refusal::describe(refusal))));
         }
         session.own(reply.job, None);
-        Ok(Self { job: reply.job, command, quiet, session, grant: None, is_over: false })
+        Ok(Self { job: reply.job, command, quiet, session, grant: None, is_awaited: true, is_over: false })
     }
 
     pub fn note(&self, text: impl std::fmt::Display) {
@@ -96,7 +100,7 @@ impl Allocation {
     fn hear(&mut self, news: News) {
         match news {
             News::Notice(node, notice::Kind::Granted(variables)) => {
-                self.grant = Some((node, variables.into()));
+                self.grant = Some((node, Environment::granted(&variables)));
                 self.session.settle();
             }
             News::Notice(_, notice::Kind::Revoked(true)) if self.command == "salloc" => {
@@ -104,6 +108,10 @@ impl Allocation {
                     "Job {} has exceeded its time limit and its allocation has been revoked.",
                     self.job
                 ));
+                self.is_over = true;
+            }
+            News::Over(end) if !end.failure.is_empty() && self.is_awaited => {
+                Error::new(printable(&end.failure)).report(self.command);
                 self.is_over = true;
             }
             News::Notice(..) | News::Over(_) => self.is_over = true,
@@ -120,6 +128,7 @@ impl Allocation {
 
     /// Gives the node that holds the job its last directive, and waits until it has it.
     pub async fn leave(mut self, last: directive::Kind, signals: &mut Signals) {
+        self.is_awaited = false;
         let mut last = Some(last);
         let deliver = async {
             while !self.is_over {

@@ -50,6 +50,8 @@ pub struct Attendant<'a> {
     id: String,
     job: u64,
     stdio: Stdio,
+    /// To open once the step has started.
+    files: stdio::Files,
     terminal: Option<RawTerminal>,
     nodes: BTreeMap<String, Node>,
     /// By index. Empty until the first node is in touch, and then as long as it will be.
@@ -70,7 +72,12 @@ pub struct Attendant<'a> {
 }
 
 impl<'a> Attendant<'a> {
-    pub fn new(options: &'a Options, mut session: Session, reply: &pb::Reply) -> Result<Self, Error> {
+    pub fn new(
+        options: &'a Options,
+        mut session: Session,
+        reply: &pb::Reply,
+        files: stdio::Files,
+    ) -> Result<Self, Error> {
         session.own(reply.job, Some(reply.step));
         let give_up =
             options.step.immediate_s.map(|seconds| (Timer::GiveUp, Duration::from_secs(seconds.into())));
@@ -81,6 +88,7 @@ impl<'a> Attendant<'a> {
             id: format!("{}.{}", reply.job, reply.step),
             job: reply.job,
             stdio: Stdio::new()?,
+            files,
             terminal: None,
             nodes: BTreeMap::new(),
             names: Vec::new(),
@@ -210,10 +218,13 @@ impl<'a> Attendant<'a> {
             News::Notice(name, notice::Kind::Started(started)) => return self.welcome(name, &started),
             News::Notice(name, notice) => (name, notice),
             News::Over(_) if self.is_over => return Ok(()),
-            News::Over(status) => {
+            News::Over(pb::WaitReply { status, failure }) => {
                 self.is_over = true;
                 self.outcome.raise(status.max(1));
                 self.ring(Timer::Report)?;
+                if !failure.is_empty() {
+                    self.say(&format!("error: {failure}"))?;
+                }
                 return self.say(&format!("Force Terminated StepId={}", self.id));
             }
         };
@@ -256,7 +267,7 @@ impl<'a> Attendant<'a> {
             if self.has_waited {
                 self.say(&format!("Step created for job {}", self.job))?;
             }
-            self.stdio.redirect(started, self.options.appends())?;
+            self.stdio.redirect(&self.files, self.options.appends())?;
             self.terminal = self.options.step.pty.then(RawTerminal::begin).flatten();
         }
         let (index, credit) = (started.node_index, window(self.names.len()));

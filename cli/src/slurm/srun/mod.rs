@@ -147,7 +147,12 @@ async fn run_step(
             signal = signals.ending() => return Ok(status_of(signal).into()),
         };
         match (reply.refusals.first(), own.take()) {
-            (None, _) => return Attendant::new(options, session, &reply)?.run(signals).await,
+            (None, _) => {
+                let process = start.spec.and_then(|spec| spec.program?.process).unwrap_or_default();
+                return Attendant::new(options, session, &reply, stdio::files(&process, &reply))?
+                    .run(signals)
+                    .await;
+            }
             (Some(refusal), Some(own)) if refusal.cause() == Cause::NotStarted => {
                 drop(own.granted(options, signals).await?)
             }

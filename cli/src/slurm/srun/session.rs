@@ -29,15 +29,15 @@ pub fn call<T: Send + 'static>(
 
 pub enum News {
     Notice(String, notice::Kind),
-    /// The cluster says that it is all over, with this status, though not every node has.
-    Over(u32),
+    /// The cluster says that it is all over, though not every node has.
+    Over(pb::WaitReply),
 }
 
 enum Watch {
     Off,
     Due(Instant),
-    On(std::pin::Pin<Box<dyn Future<Output = Result<u32, berth_client::Error>>>>),
-    Ending(Instant, u32),
+    On(std::pin::Pin<Box<dyn Future<Output = Result<pb::WaitReply, berth_client::Error>>>>),
+    Ending(Instant, pb::WaitReply),
 }
 
 pub struct Session {
@@ -130,7 +130,7 @@ impl Session {
             let heard = tokio::select! {
                 biased;
                 heard = self.line.next() => heard,
-                status = self.watch.next(self.subject) => return News::Over(status),
+                end = self.watch.next(self.subject) => return News::Over(end),
             };
             match heard {
                 Heard::Connected => self.tell_agent(),
@@ -168,7 +168,7 @@ impl Watch {
         }
     }
 
-    async fn next(&mut self, subject: Option<pb::WaitRequest>) -> u32 {
+    async fn next(&mut self, subject: Option<pb::WaitRequest>) -> pb::WaitReply {
         loop {
             *self = match (&mut *self, subject) {
                 (Self::Off, _) | (_, None) => std::future::pending().await,
@@ -178,14 +178,18 @@ impl Watch {
                 }
                 // Running tasks do not need the controllers.
                 (Self::On(answer), _) => match answer.await {
-                    Ok(status) => Self::Ending(Instant::now() + LAST_WORDS, status),
-                    Err(berth_client::Error::Refused(_)) => Self::Ending(Instant::now() + LAST_WORDS, 1),
+                    Ok(end) => Self::Ending(Instant::now() + LAST_WORDS, end),
+                    Err(berth_client::Error::Refused(_)) => Self::Ending(
+                        Instant::now() + LAST_WORDS,
+                        pb::WaitReply { status: 1, ..Default::default() },
+                    ),
                     Err(_) => Self::Due(Instant::now() + SILENCE),
                 },
-                (&mut Self::Ending(time, status), _) => {
-                    sleep_until(time).await;
+                (Self::Ending(time, end), _) => {
+                    sleep_until(*time).await;
+                    let end = std::mem::take(end);
                     *self = Self::Off;
-                    return status;
+                    return end;
                 }
             };
         }

@@ -1,18 +1,17 @@
 //! `srun`'s own streams. Each is served by a thread, since it may be a file, or shared with other processes,
 //! and so cannot be polled.
 
-use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Sender};
 use std::thread;
 use std::time::Duration;
 
 use berth_client::lane::CHUNK_BYTES;
 use berth_proto as pb;
+use berth_slurm::paths::{self, Route, Task};
 use bytes::Bytes;
 use nix::errno::Errno;
 use nix::libc;
@@ -25,6 +24,19 @@ use crate::slurm::Error;
 
 /// How often a background `srun` looks whether it may read its terminal.
 const BACKGROUND_PAUSE: Duration = Duration::from_millis(200);
+
+/// What takes the place of input, output and errors.
+pub type Files = [Option<PathBuf>; 3];
+
+/// Only the user and the controllers have a say in these, and no node.
+pub fn files(process: &pb::Process, step: &pb::Reply) -> Files {
+    let job = step.names.clone().unwrap_or_default();
+    let task = Task { step: step.step, node_index: 0, rank: 0 };
+    paths::patterns(process).map(|pattern| match Route::of(pattern) {
+        Route::OneFile(pattern) => Some(paths::of_task(pattern, &process.work_dir, &job, "", task)),
+        _ => None,
+    })
+}
 
 pub enum Progress {
     /// Empty at the end.
@@ -100,18 +112,18 @@ impl Stdio {
         })
     }
 
-    /// Uses the files that the step names, in place of this process's own streams.
-    pub fn redirect(&mut self, files: &pb::Started, append: bool) -> Result<(), Error> {
-        let open = |name: &[u8], how: &dyn Fn(&Path) -> io::Result<File>| {
-            let path = Path::new(OsStr::from_bytes(name));
-            let file = (!name.is_empty()).then(|| how(path)).transpose();
-            file.map_err(|error| Error::new(format!("Could not open {}: {error}", path.display())))
+    pub fn redirect(&mut self, [stdin, stdout, stderr]: &Files, append: bool) -> Result<(), Error> {
+        let open = |path: &Option<PathBuf>, how: &dyn Fn(&Path) -> io::Result<File>| {
+            let Some(path) = path else { return Ok(None) };
+            how(path)
+                .map(Some)
+                .map_err(|error| Error::new(format!("Could not open {}: {error}", path.display())))
         };
-        self.has_error_file = !files.stderr.is_empty();
-        if let Some(file) = open(&files.stdin, &|path| File::open(path))? {
+        self.has_error_file = stderr.is_some();
+        if let Some(file) = open(stdin, &|path| File::open(path))? {
             self.input = Worker::new(file.into());
         }
-        for (name, output) in [&files.stdout, &files.stderr].into_iter().zip(&mut self.outputs) {
+        for (name, output) in [stdout, stderr].into_iter().zip(&mut self.outputs) {
             if let Some(file) = open(name, &|path| berth_agent::open_output(path, append))? {
                 *output = Worker::new(file.into());
             }
