@@ -181,6 +181,37 @@ fn an_allocation_keeps_its_time_limit_and_a_step_can_be_cancelled_alone() {
 }
 
 #[test]
+fn a_step_gets_each_signal_once_and_stops_with_its_suspended_job() {
+    let cluster = start();
+    sh(&cluster, "salloc --no-shell -N2");
+    cluster.run("scancel", &["-s", "TERM", "1"]);
+    let script = "log=$SLURMD_NODENAME; trap 'echo 1 >> $log' USR1; trap 'echo 2 >> $log' USR2; echo $$ > $log.pid
+        while :; do date +%N > $log.beat; sleep 0.05; done";
+    let mut srun = spawn(&cluster, "srun", &["--jobid=1", "sh", "-c", script]);
+    ["n1.pid", "n2.pid"].into_iter().for_each(|file| _ = pid_in(&cluster, file));
+    let await_logs = |text: &str| eventually(text, || cluster.read("n1") == text && cluster.read("n2") == text);
+    cluster.run("scancel", &["-s", "USR1", "1"]);
+    await_logs("1\n");
+    cluster.run("scancel", &["-s", "USR2", "1.0"]);
+    await_logs("1\n2\n");
+    signal(&srun, Signal::SIGUSR1);
+    await_logs("1\n2\n1\n");
+    let beats = || {
+        let before = cluster.read("n2.beat");
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        cluster.read("n2.beat") != before
+    };
+    cluster.run("scontrol", &["suspend", "1"]);
+    eventually("the task on the second node stands still", || !beats());
+    cluster.run("scontrol", &["resume", "1"]);
+    eventually("it goes on", beats);
+    assert_eq!(cluster.run("sstat", &["-nP", "-j1.0", "-oJobID,NTasks"]), "1.0|2\n");
+    cluster.run("scancel", &["1"]);
+    assert_eq!(status(&mut srun), Some(143));
+    await_logs("1\n2\n1\n");
+}
+
+#[test]
 fn a_stream_outlives_the_leader_and_the_agents_at_both_its_ends() {
     let cluster = Cluster::start(TWO_NODES);
     let mut srun = spawn(&cluster, "srun", &["-wn2", "cat"]);

@@ -24,3 +24,8 @@ mod warden;
 pub use cell::{Cell, clear, kill};
 pub use door::Door;
 pub use warden::{SharedHost, Warden, bits};
+
+/// How many processes within these bounds the kernel has killed for want of memory. Any user may ask.
+pub fn oom_kills(bounds: &berth_proto::Confinement) -> u64 {
+    cgroup::Cgroup::plan(bounds).oom_kills()
+}

@@ -124,14 +124,16 @@ impl Order<'_> {
         let warden = &self.host.warden;
         let part = Part::of(self.launch, self.job, &self.host.node, warden)?;
         let (name, submitted) = (format!("step_{number}"), &part.program.environment);
+        let confinement = Some(warden.confine(self.attempt, &name, self.share, part.share, submitted));
+        let charge = part.charge(pb::Charge { confinement: confinement.clone(), ..self.charge() });
         Some(pb::Assignment {
             umask: part.program.process.as_ref()?.umask,
             environment: part.variables(variables),
             time_limit_s: part.spec.time_limit_s,
-            confinement: Some(warden.confine(self.attempt, &name, self.share, part.share, submitted)),
+            confinement,
             // The shepherd runs those for tasks.
             hooks: None,
-            ..with_shepherd(base, &part.charge(self.charge()))
+            ..with_shepherd(base, &charge)
         })
     }
 }

@@ -242,7 +242,9 @@ impl Flock {
         }
     }
 
-    fn record(&mut self, rank: u32, exit: pb::Exit) {
+    fn record(&mut self, rank: u32, mut exit: pb::Exit) {
+        let bounds = self.charge.confinement.as_ref().filter(|_| exit.signal == Signal::SIGKILL as u32);
+        exit.oom_kills = bounds.is_some_and(|bounds| crate::contain::oom_kills(bounds) > 0).into();
         self.worst = std::mem::take(&mut self.worst).joined(&exit);
         self.uplink.send(notice::Kind::Ended(pb::TaskEnded { rank, exit: Some(exit) }));
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use berth_proto::{self as pb, Cause, JobState, Refusal};
 
 use super::{Event, Step};
-use crate::{ArrayPart, Job, JobId, NodeId, Phase, State, TaskSet, Tasks, Time};
+use crate::{ArrayPart, Job, JobId, NodeId, Phase, State, TaskSet, Tasks, Time, step_state};
 
 /// An attempt that is requeued on request after running this long has got somewhere.
 const PROGRESS_MS: u64 = 60_000;
@@ -102,7 +102,7 @@ impl Step<'_> {
             pb::Exit { timed_out: true, .. } => plain(JobState::Timeout),
             pb::Exit { oom_kills: 1.., .. } => plain(JobState::OutOfMemory),
             pb::Exit { code: 0, signal: 0, failure, .. } if failure.is_empty() => plain(JobState::Completed),
-            pb::Exit { signal: 1.., .. } if job.is_allocation() => plain(JobState::Cancelled),
+            _ if job.all_steps().any(|step| step_state(step) == JobState::OutOfMemory) => plain(JobState::OutOfMemory),
             _ => plain(JobState::Failed),
         });
         job.end = Some(if exit.lost { self.now() } else { end });

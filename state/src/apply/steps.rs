@@ -182,6 +182,10 @@ impl Step<'_> {
     pub(super) fn finish_step(&mut self, mut job: Job, number: u32, node: NodeId, exit: &pb::Exit) {
         self.finish_part(&mut job, number, node, exit);
         self.drain_for(node, &exit.fault);
+        // The script may have failed for this step before the step's own report came.
+        if let Some(verdict) = job.verdict.as_mut().filter(|verdict| exit.oom_kills > 0 && verdict.state() == JobState::Failed) {
+            verdict.set_state(JobState::OutOfMemory);
+        }
         if number == EXTERN_STEP && job.verdict.is_none() {
             let verdict = node_failure(&job);
             return self.stop(job, verdict);

@@ -2,6 +2,9 @@
 //!
 //! Its server takes tens of milliseconds to start, and most steps never use it. So tasks are given the
 //! address of a plain socket, and the first to connect starts the server, to which all are then relayed.
+//!
+//! Any local user can reach the server's own port, and libpmix believes the uid that a client claims. What
+//! keeps others out there is that a client must name the namespace, which only the tasks know.
 
 mod peer;
 mod server;
@@ -15,6 +18,7 @@ use std::rc::Rc;
 use berth_proto::{self as pb, Topic, notice};
 use berth_slurm::env::Environment;
 use berth_slurm::ranks;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::task::spawn_local;
@@ -25,6 +29,9 @@ use super::flock::{Event, Events};
 /// A client takes the variable for the newest protocol that it knows.
 const ADDRESS_VARIABLES: [&str; 5] =
     ["PMIX_SERVER_URI41", "PMIX_SERVER_URI4", "PMIX_SERVER_URI3", "PMIX_SERVER_URI21", "PMIX_SERVER_URI2"];
+/// The part of the step's secret that is in the name of its namespace.
+const TOKEN_BYTES: usize = 12;
+const MAX_GREETING_BYTES: usize = 4 << 10;
 /// Every task on the node may connect at once.
 const BACKLOG: u32 = 4096;
 
@@ -49,10 +56,12 @@ impl Pmix {
         let socket = TcpSocket::new_v4()?;
         socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
         let (listener, attempt) = (socket.listen(BACKLOG)?, charge.attempt.unwrap_or_default());
+        let secret = charge.client.iter().flat_map(|client| &client.secret);
+        let token: String = secret.take(TOKEN_BYTES).map(|byte| format!("{byte:02x}")).collect();
         let pmix = Rc::new(Self {
             charge,
             events,
-            namespace: format!("berth.{}.{}", attempt.job, attempt.step()),
+            namespace: format!("berth.{}.{}.{token}", attempt.job, attempt.step()),
             port: listener.local_addr()?.port(),
             server: OnceCell::new(),
             waiting: RefCell::default(),
@@ -79,18 +88,27 @@ impl Pmix {
 
     async fn admit(self: Rc<Self>, listener: TcpListener) -> io::Result<()> {
         loop {
-            let (mut task, from) = listener.accept().await?;
+            let (task, from) = listener.accept().await?;
             // A kernel may be built without the means to tell.
             if peer::uid_of(from, self.port).is_ok_and(|uid| uid != nix::unistd::geteuid().as_raw()) {
                 continue;
             }
-            let Some(address) = self.server().map(|server| server.address.clone()) else { continue };
-            spawn_local(async move {
-                let mut server = TcpStream::connect(address).await?;
-                task.set_nodelay(true).and_then(|()| server.set_nodelay(true))?;
-                tokio::io::copy_bidirectional(&mut task, &mut server).await
-            });
+            spawn_local(self.clone().relay(task));
         }
+    }
+
+    async fn relay(self: Rc<Self>, mut task: TcpStream) -> io::Result<()> {
+        let (mut greeting, name) = (Vec::with_capacity(1024), self.namespace.as_bytes());
+        while !greeting.windows(name.len()).any(|window| window == name) {
+            if greeting.len() > MAX_GREETING_BYTES || task.read_buf(&mut greeting).await? == 0 {
+                return Ok(());
+            }
+        }
+        let Some(address) = self.server().map(|server| server.address.clone()) else { return Ok(()) };
+        let mut server = TcpStream::connect(address).await?;
+        task.set_nodelay(true).and_then(|()| server.set_nodelay(true))?;
+        server.write_all(&greeting).await?;
+        tokio::io::copy_bidirectional(&mut task, &mut server).await.map(drop)
     }
 
     fn server(self: &Rc<Self>) -> Option<&Server> {

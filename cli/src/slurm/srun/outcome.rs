@@ -12,8 +12,8 @@ pub struct Outcome {
     highest: u32,
     /// Set when `srun` ends the step for a cause of its own, whose status then stands.
     decided: Option<u32>,
-    /// The ranks that have failed since the last report, by node, code and signal.
-    unreported: BTreeMap<(String, u32, u32), Vec<u32>>,
+    /// The ranks that have failed since the last report, by node and cause.
+    unreported: BTreeMap<(String, String), Vec<u32>>,
 }
 
 impl Outcome {
@@ -23,7 +23,7 @@ impl Outcome {
         self.raise(exit.shell_status());
         let failed = exit.shell_status() != 0;
         if failed {
-            self.unreported.entry((node.into(), exit.code, exit.signal)).or_default().push(task.rank);
+            self.unreported.entry((node.into(), describe(&exit))).or_default().push(task.rank);
         }
         failed
     }
@@ -42,9 +42,8 @@ impl Outcome {
 
     /// A line, in Slurm's words, for each group of tasks that has failed alike.
     pub fn report(&mut self) -> Vec<String> {
-        let line = |((node, code, signal), mut ranks): ((String, u32, u32), Vec<u32>)| {
+        let line = |((node, how), mut ranks): ((String, String), Vec<u32>)| {
             ranks.sort_unstable();
-            let how = if signal == 0 { format!("Exited with exit code {code}") } else { describe(signal) };
             let noun = if ranks.len() == 1 { "task" } else { "tasks" };
             format!("error: {node}: {noun} {}: {how}", format_indexes(ranks))
         };
@@ -52,7 +51,12 @@ impl Outcome {
     }
 }
 
-fn describe(signal: u32) -> String {
+fn describe(exit: &pb::Exit) -> String {
+    let signal = match *exit {
+        pb::Exit { oom_kills: 1.., .. } => return "Out Of Memory".into(),
+        pb::Exit { signal: 0, code, .. } => return format!("Exited with exit code {code}"),
+        pb::Exit { signal, .. } => signal,
+    };
     // SAFETY: the call returns a string for any number, which stays until this thread calls it again.
     unsafe { CStr::from_ptr(libc::strsignal(signal as i32)) }.to_string_lossy().into_owned()
 }
