@@ -185,11 +185,13 @@ fn a_step_gets_each_signal_once_and_stops_with_its_suspended_job() {
     let cluster = start();
     sh(&cluster, "salloc --no-shell -N2");
     cluster.run("scancel", &["-s", "TERM", "1"]);
-    let script = "log=$SLURMD_NODENAME; trap 'echo 1 >> $log' USR1; trap 'echo 2 >> $log' USR2; echo $$ > $log.pid
+    let script =
+        "log=$SLURMD_NODENAME; trap 'echo 1 >> $log' USR1; trap 'echo 2 >> $log' USR2; echo $$ > $log.pid
         while :; do date +%N > $log.beat; sleep 0.05; done";
     let mut srun = spawn(&cluster, "srun", &["--jobid=1", "sh", "-c", script]);
     ["n1.pid", "n2.pid"].into_iter().for_each(|file| _ = pid_in(&cluster, file));
-    let await_logs = |text: &str| eventually(text, || cluster.read("n1") == text && cluster.read("n2") == text);
+    let await_logs =
+        |text: &str| eventually(text, || cluster.read("n1") == text && cluster.read("n2") == text);
     cluster.run("scancel", &["-s", "USR1", "1"]);
     await_logs("1\n");
     cluster.run("scancel", &["-s", "USR2", "1.0"]);

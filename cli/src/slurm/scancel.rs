@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::mem::take;
 use std::process::ExitCode;
 
-use berth_proto::{Cause, JobFilter, Reach, SignalJobs, StepRef, StopSteps, change};
+use berth_proto::{Cause, JobFilter, JobRef, Reach, SignalJobs, StepRef, StopSteps, change};
 use berth_slurm::getopt::{Given, Item, Opt, Parser};
 use berth_slurm::text::printable;
 use berth_slurm::values::{
@@ -114,6 +114,8 @@ const VARIABLES: [(&str, &str); 12] = [
 struct Request {
     filter: JobFilter,
     steps: Vec<StepRef>,
+    /// The jobs named as `JOB.batch`.
+    scripts: Vec<JobRef>,
     /// The states asked for are ones that no job can be in.
     matches_nothing: bool,
     signal: Option<u32>,
@@ -141,6 +143,13 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
     if request.matches_nothing {
         return Ok(ExitCode::SUCCESS);
     }
+    if request.signal.is_some() && !request.scripts.is_empty() {
+        if !request.filter.jobs.is_empty() {
+            return Err(Error::new("signal batch steps and whole jobs in separate commands"));
+        }
+        request.reach = request.reach.max(Reach::Script);
+    }
+    request.filter.jobs.append(&mut request.scripts);
     let has_filter = JobFilter { jobs: Vec::new(), ..request.filter.clone() } != JobFilter::default();
     if has_filter && !request.steps.is_empty() {
         return Err(Error::new("a step is named by its id alone, without filters"));
@@ -215,7 +224,7 @@ impl Request {
         for item in hostlist::split(word) {
             match parse_step_ref(item).transpose().map_err(invalid)? {
                 // A job ends with its script.
-                Some(StepRef { job, step }) if step == "batch" => self.filter.jobs.extend(job),
+                Some(StepRef { job, step }) if step == "batch" => self.scripts.extend(job),
                 Some(step) => self.steps.push(step),
                 None => self.filter.jobs.extend(parse_job_refs(item).map_err(invalid)?),
             }

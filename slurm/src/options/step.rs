@@ -6,7 +6,7 @@ use berth_proto::{self as pb, BindTo, Mpi, Per};
 
 use super::row::{harmless, put, refused, sets};
 use super::{Given, JobOption, Options, Problem, Source, from_environment, set, table};
-use crate::values::{ValueError, parse_bool, parse_job_ref, parse_number, split_list};
+use crate::values::{ValueError, parse_bool, parse_job_ref, parse_number, parse_signal, split_list};
 
 /// The most CPUs that a list for `--cpu-bind` may name.
 const MAX_CPU: u32 = 1023;
@@ -46,10 +46,7 @@ pub(super) static ALLOCATION: &[JobOption] = &[
 
 pub(super) static SALLOC: &[JobOption] = &[
     sets("kill-command", "[=SIGNAL]", "the signal for the command when the job is ended", |o, given| {
-        put(
-            &mut o.step.kill_signal,
-            given.value.as_ref().map(|_| parse_number(&given.text(), 1..=64)).transpose()?,
-        )
+        put(&mut o.step.kill_signal, given.value.as_ref().map(|_| parse_signal(&given.text())).transpose()?)
     })
     .short('K')
     .variables(&["KILL_CMD"]),

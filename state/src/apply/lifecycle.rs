@@ -102,7 +102,9 @@ impl Step<'_> {
             pb::Exit { timed_out: true, .. } => plain(JobState::Timeout),
             pb::Exit { oom_kills: 1.., .. } => plain(JobState::OutOfMemory),
             pb::Exit { code: 0, signal: 0, failure, .. } if failure.is_empty() => plain(JobState::Completed),
-            _ if job.all_steps().any(|step| step_state(step) == JobState::OutOfMemory) => plain(JobState::OutOfMemory),
+            _ if job.all_steps().any(|step| step_state(step) == JobState::OutOfMemory) => {
+                plain(JobState::OutOfMemory)
+            }
             _ => plain(JobState::Failed),
         });
         job.end = Some(if exit.lost { self.now() } else { end });

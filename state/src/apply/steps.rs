@@ -183,7 +183,9 @@ impl Step<'_> {
         self.finish_part(&mut job, number, node, exit);
         self.drain_for(node, &exit.fault);
         // The script may have failed for this step before the step's own report came.
-        if let Some(verdict) = job.verdict.as_mut().filter(|verdict| exit.oom_kills > 0 && verdict.state() == JobState::Failed) {
+        if let Some(verdict) =
+            job.verdict.as_mut().filter(|verdict| exit.oom_kills > 0 && verdict.state() == JobState::Failed)
+        {
             verdict.set_state(JobState::OutOfMemory);
         }
         if number == EXTERN_STEP && job.verdict.is_none() {

@@ -185,7 +185,10 @@ impl Server {
             std::env::set_var("PMIX_MCA_gds", STORE);
             libloading::os::unix::Library::open(Some(LIBRARY), libc::RTLD_NOW | libc::RTLD_GLOBAL)?
         };
-        let directory = tempfile::Builder::new().prefix("pmix.").permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
+        let directory = tempfile::Builder::new()
+            .prefix("pmix.")
+            .permissions(PermissionsExt::from_mode(0o700))
+            .tempdir()?;
         let library = Box::leak(Box::new(library.into()));
         let mut server = Self { library, namespace: namespace.into(), address: String::new(), directory };
         server.initialize(charge.node_names.get(charge.node_index as usize).map_or("", String::as_str))?;
