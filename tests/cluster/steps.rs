@@ -13,8 +13,9 @@ use nix::unistd::{Pid, User, getegid, geteuid};
 use crate::harness::{Cluster, Run, controller, eventually, skip};
 use crate::{GATE, TWO_NODES};
 
+/// Tasks here end on TERM, and a slow machine must not have KILL overtake the news of that.
 fn start() -> Cluster {
-    Cluster::start_with(TWO_NODES, &["--controllers", "1"])
+    Cluster::start_with(&TWO_NODES.replace("KillWait=2", "KillWait=60"), &["--controllers", "1"])
 }
 
 /// With its streams piped, but for errors, which go to the file `err`.
