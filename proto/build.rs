@@ -31,6 +31,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .boxed(".berth.Reply.names")
         .boxed(".berth.QueryRequest.table.question")
         .boxed(".berth.Rows.answer")
+        .boxed(".berth.Rows.statistics")
         .boxed(".berth.Question.kind.trial")
         .compile_fds(protox::compile(files, ["."])?)?;
     Ok(())

@@ -6,6 +6,7 @@ use std::os::fd::AsRawFd;
 
 use berth_client::{Error, Local};
 use berth_proto::{self as pb, answer::Figures, question::Kind};
+use berth_slurm::format::write_json;
 use berth_slurm::values::{parse_job_ref, state_name};
 use berth_state::Time;
 use clap::{ArgGroup, Args, Subcommand};
@@ -76,7 +77,12 @@ fn output(command: Command) -> Result<String, Error> {
         }
     };
     let answer = ask(kind)?;
-    Ok(if as_json { to_json(&answer).to_string() } else { answer.lines.join("\n") })
+    if !as_json {
+        return Ok(answer.lines.join("\n"));
+    }
+    let mut text = String::new();
+    write_json(&mut text, &to_json(&answer));
+    Ok(text)
 }
 
 pub fn run<E: From<Error> + From<io::Error>>(command: Command) -> Result<(), E> {

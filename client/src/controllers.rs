@@ -82,9 +82,32 @@ impl Controllers {
                 Ok((rest.message().await?, rest))
             }
         };
+        if matches!(query.table, Some(pb::query_request::Table::Statistics(_))) {
+            return self.query_each(open).await;
+        }
         let (first, rest) = self.call(Route::Reader, open).await?;
         let rest = rest.map_err(|status| Status::unavailable(describe(&status)));
         Ok(stream::iter(first.map(Ok)).chain(rest).boxed())
+    }
+
+    /// The first message from each controller that answers. A refusal by any is the answer of all.
+    async fn query_each<T, F>(&self, open: impl Fn(ClusterClient<Channel>) -> F) -> Result<RowStream, Status>
+    where
+        F: Future<Output = Result<(Option<pb::Rows>, T), Status>>,
+    {
+        let asked = self.members.all.values().map(|member| timeout(SEARCH, open(member.client())));
+        let mut found = Vec::new();
+        for answer in join_all(asked).await.into_iter().flatten() {
+            match answer {
+                Ok((rows, _)) => found.extend(rows),
+                Err(status) if is_transient(&status) => {}
+                Err(status) => return Err(Status::new(status.code(), status.message())),
+            }
+        }
+        if found.is_empty() {
+            return Err(Status::unavailable("no controller answers"));
+        }
+        Ok(stream::iter(found).map(Ok).boxed())
     }
 
     pub async fn wait(&self, user: Credentials, wait: pb::WaitRequest) -> Result<pb::WaitReply, Status> {

@@ -7,6 +7,7 @@
 mod directory;
 mod forecast;
 mod leader;
+mod meter;
 mod past;
 mod query;
 mod service;
@@ -80,6 +81,6 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result
         error = replica.failed() => Err(error.into()),
         never = services.forecast().keep_recent(&replica) => match never {},
         result = serving => Ok(result?),
-        error = desk.lead_when_elected(&replica, founding) => Err(Error::Thread(error)),
+        error = desk.lead_when_elected(&replica, founding, services.meter()) => Err(Error::Thread(error)),
     }
 }

@@ -20,6 +20,17 @@ pub const UNLIMITED: u32 = u32::MAX;
 /// directories, on the nodes that do not run its script.
 pub const EXTERN_STEP: u32 = u32::MAX;
 
+impl std::ops::AddAssign for JobCounts {
+    fn add_assign(&mut self, more: Self) {
+        self.submitted += more.submitted;
+        self.started += more.started;
+        self.completed += more.completed;
+        self.cancelled += more.cancelled;
+        self.failed += more.failed;
+        self.backfilled += more.backfilled;
+    }
+}
+
 impl Refusal {
     /// `detail` is one line for a person, with the numbers that matter.
     pub fn new(cause: Cause, detail: impl Into<String>) -> Self {

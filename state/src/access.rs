@@ -57,6 +57,10 @@ impl State {
         Err(Refusal::new(Cause::Denied, detail))
     }
 
+    pub fn check_administrator(&self, caller: &pb::Caller, to: &str) -> Result<(), Refusal> {
+        self.actor(caller)?.require_administrator(to)
+    }
+
     pub(crate) fn actor<'a>(&self, caller: &'a pb::Caller) -> Result<Actor<'a>, Refusal> {
         let user =
             caller.user.as_ref().ok_or_else(|| Refusal::new(Cause::Denied, "the request names no user"))?;

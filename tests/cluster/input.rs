@@ -4,11 +4,7 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::Command;
 
-use nix::fcntl::{OFlag, open};
-use nix::pty::{grantpt, posix_openpt, ptsname_r, unlockpt};
-use nix::sys::stat::Mode;
-
-use crate::harness::{Cluster, Run, SMALL_SITE, berth};
+use crate::harness::{Cluster, Run, SMALL_SITE, berth, terminal};
 
 /// Runs a command that must exit with `code`, and say all of `parts` in one line of error.
 #[track_caller]
@@ -49,11 +45,7 @@ fn ignored_directives_get_a_warning_only_at_a_terminal() {
     let job = cluster.submit(&["job.sh"]);
     assert_eq!(cluster.record(job, "JobName"), "job.sh");
 
-    // openpty would leak its descriptors into the processes of other tests.
-    let flags = OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
-    let screen = posix_openpt(flags).unwrap();
-    grantpt(&screen).and_then(|()| unlockpt(&screen)).unwrap();
-    let terminal = open(ptsname_r(&screen).unwrap().as_str(), flags, Mode::empty()).unwrap();
+    let (screen, terminal) = terminal();
     assert!(cluster.command("sbatch").arg("job.sh").stderr(terminal).output().unwrap().status.success());
     let shown: String = BufReader::new(screen).lines().take(2).map(Result::unwrap).collect();
     assert!(shown.contains("job.sh line 2: #SBATCH is ignored, because it is indented"), "{shown}");

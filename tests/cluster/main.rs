@@ -20,6 +20,7 @@ mod placement;
 mod policy;
 mod power_cut;
 mod reads;
+mod reports;
 mod reservations;
 mod signals;
 mod step_limits;

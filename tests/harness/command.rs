@@ -2,9 +2,14 @@
 
 use std::ffi::OsStr;
 use std::io::{self, Write};
+use std::os::fd::OwnedFd;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
+
+use nix::fcntl::{OFlag, open};
+use nix::pty::{PtyMaster, grantpt, posix_openpt, ptsname_r, unlockpt};
+use nix::sys::stat::Mode;
 
 pub const BERTH: &str = env!("CARGO_BIN_EXE_berth");
 
@@ -12,7 +17,8 @@ pub const BERTH: &str = env!("CARGO_BIN_EXE_berth");
 const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Variables that would change what the commands do or print.
-const AMBIENT: [&str; 11] = [
+const AMBIENT: [&str; 12] = [
+    "SREPORT_",
     "BERTH_",
     "SLURM_",
     "SLURMD_",
@@ -89,4 +95,14 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 /// Says that a test cannot run here. Unlike `eprintln!`, this shows even when the test passes.
 pub fn skip(what: &str, why: &str) {
     io::stderr().write_all(format!("skipped {what}: {why}\n").as_bytes()).unwrap();
+}
+
+/// What a person would read, and the terminal to give a command.
+pub fn terminal() -> (PtyMaster, OwnedFd) {
+    // openpty would leak its descriptors into the processes of other tests.
+    let flags = OFlag::O_RDWR | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
+    let screen = posix_openpt(flags).unwrap();
+    grantpt(&screen).and_then(|()| unlockpt(&screen)).unwrap();
+    let terminal = open(ptsname_r(&screen).unwrap().as_str(), flags, Mode::empty()).unwrap();
+    (screen, terminal)
 }

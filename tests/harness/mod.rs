@@ -11,5 +11,5 @@ mod daemons;
 mod image;
 
 pub use self::cluster::{Cluster, SMALL_SITE, controller, repository};
-pub use self::command::{BERTH, Run, berth, eventually, isolated, skip};
+pub use self::command::{BERTH, Run, berth, eventually, isolated, skip, terminal};
 pub use self::image::Image;

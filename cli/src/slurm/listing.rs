@@ -2,19 +2,19 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::ops::ControlFlow;
 use std::process::ExitCode;
 use std::thread::sleep;
 use std::time::Duration;
 
 use berth_client::Local;
-use berth_proto::{QueryRequest, Rows, query_request};
+use berth_proto::{Entity, ManagedTable, QueryRequest, Rows, query_request};
 use berth_slurm::fields::wire::{Decoder, Malformed};
 use berth_slurm::fields::{Table, Value};
-use berth_slurm::format::{Clock, Command, Dialect, FormatError, Layout, Style, Units};
+use berth_slurm::format::{Clock, Command, Dialect, FormatError, Json, Layout, Style, Units, write_json};
 use berth_slurm::getopt::Given;
-use berth_slurm::text::printable;
+use berth_slurm::text::{closest, printable, quoted};
 use berth_slurm::values::{parse_number, split_list};
 use tonic::Code;
 
@@ -25,8 +25,7 @@ const DEFAULT_TASK_LIST_BYTES: u32 = 64;
 const WRITE_BYTES: usize = 64 << 10;
 
 pub const NO_FEDERATION: &str = "berth has no federation";
-pub const TEXT_ONLY: &str = "use --format to choose fields and separators";
-pub const NO_TRACE: &str = "listings keep no trace of their work";
+pub const NO_YAML: &str = "use --json, whose output is YAML too";
 
 impl From<FormatError> for Error {
     fn from(error: FormatError) -> Self {
@@ -58,6 +57,30 @@ pub fn unrecognized(word: &OsString) -> Error {
     Error::new(format!("Unrecognized option: {}", word.display()))
 }
 
+/// As in Slurm, an unknown account has nothing in it. This costs a query, so it is only for a terminal.
+pub fn warn_of_mistyped_accounts(command: &str, names: &[String]) {
+    if names.is_empty() || !io::stderr().is_terminal() {
+        return;
+    }
+    let table =
+        query_request::Table::Managed(ManagedTable { entity: Entity::Account.into(), ..Default::default() });
+    let mut known = Vec::new();
+    let add = |row: &[Value]| {
+        if let [Value::Indented(_, name)] = row {
+            known.push(name.to_string());
+        }
+    };
+    // The listing itself will report an outage.
+    Listing::new(Command::Sacct, "")
+        .and_then(|mut listing| listing.visit(table, &["Account,Acct"], add))
+        .ok();
+    for name in names.iter().filter(|name| !known.contains(name)) {
+        if let Some(meant) = closest(name, known.iter().map(String::as_str)) {
+            warn(command, format_args!("there is no account {} (did you mean {meant}?)", quoted(name)));
+        }
+    }
+}
+
 /// The format of `squeue` or `sinfo`, as the caller gave it.
 #[derive(Default)]
 pub struct Format {
@@ -81,6 +104,7 @@ pub struct Listing {
     pub query: QueryRequest,
     pub style: Style,
     pub no_header: bool,
+    pub json: bool,
     /// Begin with the date, as under `--long`.
     pub dated: bool,
     pub iterate_s: Option<u32>,
@@ -101,6 +125,7 @@ impl Listing {
             },
             style: Style { command, units: Units::default(), unconverted: false, clock },
             no_header: false,
+            json: false,
             dated: false,
             iterate_s: None,
             lead,
@@ -132,13 +157,74 @@ impl Listing {
         layout.write_header(out);
     }
 
-    /// Prints rows as they arrive. `head` gets the cluster's name, and runs only once the cluster has
+    /// What `sacct` and its like print there: the header, and dashes unless the table is `parsable`.
+    pub fn write_ruled_head(&self, out: &mut String, layout: &Layout, parsable: Option<bool>) {
+        if !self.no_header {
+            layout.write_header(out);
+        }
+        if !self.no_header && parsable.is_none() {
+            layout.write_rule(out);
+        }
+    }
+
+    /// Prints the rows as one JSON document, and returns how many there were.
+    pub fn print_json(&self) -> Result<usize, Error> {
+        use query_request::Table::*;
+        let noun = match &self.query.table {
+            Some(Queue(queue)) if queue.row_per_step => "steps",
+            Some(Queue(_) | Accounting(_) | Priorities(_)) => "jobs",
+            Some(NodeGroups(_)) => "node_groups",
+            Some(Nodes(_)) => "nodes",
+            Some(Partitions(_)) => "partitions",
+            Some(Reservations(_)) => "reservations",
+            Some(Licenses(_)) => "licenses",
+            Some(Shares(_)) => "shares",
+            _ => "records",
+        };
+        let (mut document, mut out) = (None, String::new());
+        self.fetch(|rows| {
+            let document = document.get_or_insert_with(|| {
+                Document::begin(&mut out, &rows.cluster, noun, Json::new(&self.query.columns))
+            });
+            self.each_row(&rows, |values| {
+                document.row(&mut out, &self.style, values);
+                flush_if_full(&mut out)
+            })
+        })?;
+        let count = document.map_or(0, |document| document.end(&mut out));
+        flush(&mut out).map(|()| count)
+    }
+
+    /// Hands over the rows of a table, and returns the cluster's name.
+    pub fn visit(
+        &mut self,
+        table: query_request::Table,
+        columns: &[&str],
+        mut visit: impl FnMut(&[Value]),
+    ) -> Result<String, Error> {
+        (self.query.table, self.query.columns) =
+            (Some(table), columns.iter().map(|&name| name.into()).collect());
+        let mut cluster = String::new();
+        self.fetch(|rows| {
+            cluster.push_str(&rows.cluster);
+            self.each_row(&rows, |row| {
+                visit(row);
+                Ok(())
+            })
+        })?;
+        Ok(cluster)
+    }
+
+    /// Prints rows as they arrive, or under `--json` as that. `head` gets the cluster's name, and runs only once the cluster has
     /// answered, so that an outage never looks like an empty table.
     pub fn print(
         &self,
         head: impl FnOnce(&mut String, &str),
         mut row: impl FnMut(&mut String, &[Value]),
     ) -> Result<(), Error> {
+        if self.json {
+            return self.print_json().map(drop);
+        }
         let (mut head, mut out) = (Some(head), String::new());
         self.fetch(|rows| {
             if let Some(head) = head.take() {
@@ -166,14 +252,7 @@ impl Listing {
             layout.delimit("|", ends_line);
         }
         (self.query.columns, self.query.table) = (layout.fields(""), Some(table));
-        let head = |out: &mut String, _: &str| {
-            if !self.no_header {
-                layout.write_header(out);
-                if parsable.is_none() {
-                    layout.write_rule(out);
-                }
-            }
-        };
+        let head = |out: &mut String, _: &str| self.write_ruled_head(out, &layout, parsable);
         self.print(head, |out, row| layout.write_row(out, &self.style, row))?;
         Ok(ExitCode::SUCCESS)
     }
@@ -209,7 +288,7 @@ impl Listing {
             }
             // The answer names the node or partition.
             berth_client::Error::Refused(status)
-                if status.code() == Code::NotFound && self.query.filter.is_none() =>
+                if status.code() == Code::NotFound && self.query.filter.is_none() && !self.json =>
             {
                 Error::bare(error).on_stdout()
             }
@@ -217,6 +296,39 @@ impl Listing {
             _ => Error::cluster(self.lead, error).without_command(),
         }
     }
+}
+
+/// `{"cluster":NAME,NOUN:[ROW,...]}`, with each row on a line of its own.
+pub struct Document {
+    json: Json,
+    count: usize,
+}
+
+impl Document {
+    pub fn begin(out: &mut String, cluster: &str, noun: &str, json: Json) -> Self {
+        out.push_str("{\"cluster\":");
+        write_json(out, &cluster.into());
+        out.extend([",\"", noun, "\":["]);
+        Self { json, count: 0 }
+    }
+
+    pub fn row(&mut self, out: &mut String, style: &Style, row: &[Value]) {
+        out.push_str(if self.count == 0 { "\n" } else { ",\n" });
+        self.json.write_row(out, style, row);
+        self.count += 1;
+    }
+
+    /// Returns how many rows it has.
+    pub fn end(self, out: &mut String) -> usize {
+        out.push_str("\n]}\n");
+        self.count
+    }
+}
+
+pub fn print_json(value: &serde_json::Value) -> Result<ExitCode, Error> {
+    let mut out = String::new();
+    write_json(&mut out, value);
+    super::print(out)
 }
 
 pub fn flush_if_full(out: &mut String) -> Result<(), Error> {

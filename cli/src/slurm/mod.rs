@@ -1,5 +1,7 @@
 //! Slurm's commands, and what they share: how they fail, warn and name users.
 
+#[cfg(test)]
+mod compatibility;
 mod find;
 mod listing;
 pub mod sacct;
@@ -8,10 +10,12 @@ pub mod salloc;
 pub mod sbatch;
 pub mod scancel;
 pub mod scontrol;
+pub mod sdiag;
 pub mod seff;
 pub mod sinfo;
 pub mod sprio;
 pub mod squeue;
+pub mod sreport;
 pub mod srun;
 pub mod sshare;
 pub mod sstat;
@@ -24,13 +28,14 @@ use std::io::{self, BufRead, IsTerminal, Read, Write};
 use std::process::ExitCode;
 
 use berth_client::Local;
-use berth_proto::{Cause, Change, Refusal, change, write_request};
+use berth_proto::{Cause, Change, Refusal, SettingsTable, change, query_request, write_request};
+use berth_slurm::format::Command;
 use berth_slurm::getopt::{Given, Item, Opt, Takes};
 use berth_slurm::refusal::{self, with_detail};
 use berth_slurm::text::{printable, quoted};
 use berth_slurm::values::{ValueError, parse_bool};
 use berth_slurm::{SLURM_VERSION, getopt};
-use nix::unistd::User;
+use nix::unistd::{Group, User};
 use tonic::Code;
 
 /// Why a command failed: one line for stderr, and an exit code, 1 unless changed.
@@ -181,6 +186,14 @@ pub fn uid_of(name: &str) -> Result<u32, Error> {
     }
 }
 
+fn gid_of(name: &str) -> Result<u32, Error> {
+    match (Group::from_name(name), name.parse()) {
+        (Ok(Some(group)), _) => Ok(group.gid.as_raw()),
+        (_, Ok(gid)) => Ok(gid),
+        _ => Err(Error::new(format!("Invalid group id: {name}"))),
+    }
+}
+
 /// The options that these variables set, each named with its option, to go before the command line's.
 fn from_environment<T>(
     options: &'static [Opt<T>],
@@ -194,12 +207,11 @@ fn from_environment<T>(
     })
 }
 
-/// Checks the value of `--clusters`.
-pub fn require_this_cluster(names: &str) -> Result<(), Error> {
-    if names.eq_ignore_ascii_case("all") {
-        return Ok(());
-    }
-    Err(Error::unsupported("clusters", "a command reaches one cluster, the one at BERTH_SOCKET"))
+/// Checks the value of `--clusters` with the cluster, and returns its name.
+pub fn require_this_cluster(names: &str) -> Result<String, Error> {
+    let mut listing = listing::Listing::new(Command::Sacct, "")?;
+    listing.query.clusters = names.split(',').map(str::to_owned).collect();
+    listing.visit(query_request::Table::Settings(SettingsTable {}), &[], |_| ())
 }
 
 /// Asks the cluster for a change, and returns the parts of it that were refused.

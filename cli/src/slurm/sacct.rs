@@ -4,16 +4,18 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use berth_proto::query_request::Table;
-use berth_proto::{AccountingTable, JobFilter};
+use berth_proto::{AccountingTable, FieldTest, JobFilter};
 use berth_slurm::format::{Clock, Command, Layout, Units, sacct_layout, sacct_names};
 use berth_slurm::getopt::{Given, Item, Opt, Parser};
 use berth_slurm::hostlist;
 use berth_slurm::text::quoted;
-use berth_slurm::values::{Direction, parse_date, parse_job_ref, parse_job_states, parse_step_ref};
-use nix::unistd::{Group, getuid};
+use berth_slurm::values::{
+    Direction, parse_date, parse_duration, parse_job_ref, parse_job_states, parse_node_range, parse_step_ref,
+};
+use nix::unistd::getuid;
 
-use super::listing::{Listing, NO_FEDERATION, NO_TRACE, TEXT_ONLY, filled, list, variable};
-use super::{Error, finish, print, print_version, uid_of};
+use super::listing::{Listing, NO_FEDERATION, NO_YAML, filled, list, variable, warn_of_mistyped_accounts};
+use super::{Error, finish, from_environment, gid_of, print, print_version, uid_of};
 
 const HELP: &str = "\
 Usage: sacct [OPTION...]
@@ -32,6 +34,13 @@ By default, your own jobs since midnight.
   -r, --partition=NAMES    jobs in these partitions
   -N, --nodelist=NODES     jobs on any of these nodes
       --name=NAMES         jobs with these names
+  -i, --nnodes=MIN[-MAX]   jobs on that many nodes
+  -I, --ncpus=MIN[-MAX]    jobs with that many CPUs
+  -k, --timelimit-min=TIME jobs with this time limit, or with one from this up to
+  -K, --timelimit-max=TIME
+  -C, --constraints=NAMES  jobs that asked for all of these features
+  -R, --reason=REASONS     jobs that wait for one of these reasons
+  -T, --truncate           cut starts and ends to the time between -S and -E
   -D, --duplicates         every run of a job that was requeued
   -X, --allocations        no steps
 
@@ -43,6 +52,7 @@ By default, your own jobs since midnight.
   -p, --parsable           and end each line with one
       --delimiter=TEXT     in place of '|'
   -n, --noheader           no header
+      --json               print JSON
       --units=K|M|G|T|P    the unit for memory
       --noconvert          memory in megabytes
   -M, --clusters=NAMES     this cluster's name, or all
@@ -57,12 +67,14 @@ const LONG_FORMAT: &str = "JobID,JobIDRaw,JobName,Partition,MaxVMSize,MaxVMSizeN
     MaxDiskWriteTask,AveDiskWrite,ReqTRES,AllocTRES,TRESUsageInAve,TRESUsageInMax,TRESUsageInMaxNode,\
     TRESUsageInMaxTask,TRESUsageInMin,TRESUsageInMinNode,TRESUsageInMinTask,TRESUsageInTot,TRESUsageOutMax,\
     TRESUsageOutMaxNode,TRESUsageOutMaxTask,TRESUsageOutAve,TRESUsageOutTot";
+const JSON_FORMAT: &str = "JobID,JobIDRaw,JobName,User,UID,Group,Account,Partition,QOS,Comment,State,ExitCode,Submit,\
+    Eligible,Start,End,Elapsed,Timelimit,AllocCPUS,NNodes,NodeList,ReqTRES,AllocTRES,TotalCPU,MaxRSS,WorkDir";
 const NOT_SERVED: &str = "a job's script and environment are not kept for reading";
 const NO_SUCH_FILTER: &str = "jobs cannot be selected by it";
 const ONE_HISTORY: &str = "there is one history, and no completion log";
 
 #[derive(Clone, Copy)]
-enum Flag {
+pub(super) enum Flag {
     Jobs,
     Since,
     Until,
@@ -75,6 +87,12 @@ enum Flag {
     Partition,
     Nodes,
     Name,
+    Size(&'static str),
+    LeastLimit,
+    MostLimit,
+    Constraints,
+    Reasons,
+    Truncate,
     Duplicates,
     Allocations,
     Format,
@@ -85,6 +103,7 @@ enum Flag {
     },
     Delimiter,
     NoHeader,
+    Json,
     Units,
     NoConvert,
     Clusters,
@@ -96,7 +115,7 @@ enum Flag {
     Refused(&'static str),
 }
 
-static OPTIONS: &[Opt<Flag>] = &[
+pub(super) static OPTIONS: &[Opt<Flag>] = &[
     Opt::value("jobs", Flag::Jobs).short('j'),
     Opt::value("starttime", Flag::Since).short('S'),
     Opt::value("endtime", Flag::Until).short('E'),
@@ -116,6 +135,7 @@ static OPTIONS: &[Opt<Flag>] = &[
     Opt::flag("parsable2", Flag::Parsable { ends_line: false }).short('P'),
     Opt::value("delimiter", Flag::Delimiter),
     Opt::flag("noheader", Flag::NoHeader).short('n'),
+    Opt::flag("json", Flag::Json),
     Opt::value("units", Flag::Units),
     Opt::flag("noconvert", Flag::NoConvert),
     Opt::value("clusters", Flag::Clusters).short('M').also(&["cluster"]),
@@ -127,25 +147,24 @@ static OPTIONS: &[Opt<Flag>] = &[
     Opt::value("associations", Flag::Refused(NO_SUCH_FILTER)).short('x'),
     Opt::flag("batch-script", Flag::Refused(NOT_SERVED)).short('B'),
     Opt::flag("completion", Flag::Refused(ONE_HISTORY)).short('c'),
-    Opt::value("constraints", Flag::Refused(NO_SUCH_FILTER)).short('C'),
+    Opt::value("constraints", Flag::Constraints).short('C'),
     Opt::flag("env-vars", Flag::Refused(NOT_SERVED)),
     Opt::flag("federation", Flag::Refused(NO_FEDERATION)),
     Opt::value("file", Flag::Refused(ONE_HISTORY)).short('f'),
     Opt::value("flags", Flag::Refused(NO_SUCH_FILTER)).short('F'),
-    Opt::flag("json", Flag::Refused(TEXT_ONLY)),
     Opt::flag("long", Flag::Long).short('l'),
-    Opt::value("ncpus", Flag::Refused(NO_SUCH_FILTER)).short('I'),
-    Opt::value("nnodes", Flag::Refused(NO_SUCH_FILTER)).short('i'),
+    Opt::value("ncpus", Flag::Size("cpus")).short('I'),
+    Opt::value("nnodes", Flag::Size("accounted_nodes")).short('i'),
     Opt::value("qos", Flag::Qos).short('q'),
-    Opt::value("reason", Flag::Refused(NO_SUCH_FILTER)).short('R'),
-    Opt::value("timelimit-max", Flag::Refused(NO_SUCH_FILTER)).short('K'),
-    Opt::value("timelimit-min", Flag::Refused(NO_SUCH_FILTER)).short('k'),
-    Opt::flag("truncate", Flag::Refused("times are shown whole")).short('T'),
-    Opt::flag("use-local-uid", Flag::Refused("a job keeps the uid that submitted it")),
-    Opt::flag("verbose", Flag::Refused(NO_TRACE)).short('v'),
+    Opt::value("reason", Flag::Reasons).short('R'),
+    Opt::value("timelimit-max", Flag::MostLimit).short('K'),
+    Opt::value("timelimit-min", Flag::LeastLimit).short('k'),
+    Opt::flag("truncate", Flag::Truncate).short('T'),
+    Opt::flag("use-local-uid", Flag::Harmless),
+    Opt::flag("verbose", Flag::Harmless).short('v'),
     Opt::value("wckeys", Flag::Refused("keys are not tracked")).short('W'),
     Opt::optional("whole-hetjob", Flag::Refused("berth has no heterogeneous jobs")),
-    Opt::flag("yaml", Flag::Refused(TEXT_ONLY)),
+    Opt::flag("yaml", Flag::Refused(NO_YAML)),
 ];
 
 /// Options that take lists add to what came before.
@@ -156,6 +175,8 @@ struct Request {
     since: Option<String>,
     until: Option<String>,
     all_users: bool,
+    least_limit_s: Option<u32>,
+    most_limit_s: Option<u32>,
     fields: Vec<String>,
     brief: bool,
     /// For delimited output: whether the delimiter also ends each line.
@@ -170,7 +191,9 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
 fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
     let mut listing = Listing::new(Command::Sacct, "Problem talking to the database: ")?;
     let mut request = Request::default();
-    for item in Parser::new(OPTIONS, args) {
+    for item in
+        from_environment(OPTIONS, &[("SACCT_FEDERATION", "federation")]).chain(Parser::new(OPTIONS, args))
+    {
         match item? {
             Item::Option(given) => match given.opt.id {
                 Flag::Help => return print(HELP),
@@ -181,19 +204,17 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
             Item::Operand(word) => return Err(Error::new(format!("Unknown arguments: {}", word.display()))),
         }
     }
+    if listing.json {
+        listing.query.task_list_bytes = 0;
+        request.fields.extend((request.fields.is_empty() && !request.brief).then(|| JSON_FORMAT.into()));
+    }
     let layout = request.layout()?;
     request.settle(&listing.style.clock)?;
     listing.query.columns = layout.fields("raw_id");
+    warn_of_mistyped_accounts("sacct", &request.filter.accounts);
     listing.query.filter = Some(request.filter);
     listing.query.table = Some(Table::Accounting(request.table));
-    let head = |out: &mut String, _: &str| {
-        if !listing.no_header {
-            layout.write_header(out);
-        }
-        if !listing.no_header && request.parsable.is_none() {
-            layout.write_rule(out);
-        }
-    };
+    let head = |out: &mut String, _: &str| listing.write_ruled_head(out, &layout, request.parsable);
     listing.print(head, |out, row| layout.write_row(out, &listing.style, row))?;
     Ok(ExitCode::SUCCESS)
 }
@@ -222,6 +243,14 @@ impl Request {
             Flag::Partition => self.filter.partitions.extend(list(given)?),
             Flag::Nodes => self.filter.nodes.extend(filled(given, hostlist::expand(&text)?)?),
             Flag::Name => self.filter.names.extend(list(given)?),
+            Flag::Size(field) => self.table.tests.push(between(field, parse_node_range(&text)?)),
+            Flag::LeastLimit => self.least_limit_s = Some(parse_duration(&text)?),
+            Flag::MostLimit => self.most_limit_s = Some(parse_duration(&text)?),
+            Flag::Constraints => {
+                self.table.tests.extend(list(given)?.into_iter().map(|name| one_of("features", vec![name])))
+            }
+            Flag::Reasons => self.table.tests.push(one_of("waiting_reason", list(given)?)),
+            Flag::Truncate => self.table.truncate = true,
             Flag::Duplicates => self.table.duplicates = true,
             Flag::Allocations => self.table.without_steps = true,
             Flag::Format => self.fields.extend(list(given)?),
@@ -230,6 +259,7 @@ impl Request {
             Flag::Parsable { ends_line } => self.parsable = Some(ends_line),
             Flag::Delimiter => self.delimiter = Some(text.into_owned()),
             Flag::NoHeader => listing.no_header = true,
+            Flag::Json => listing.json = true,
             Flag::Units => {
                 let invalid =
                     || Error::new(format!("Invalid unit type {}: use K, M, G, T or P", quoted(&text)));
@@ -271,6 +301,11 @@ impl Request {
 
     /// Fills in whose jobs and which times, where the options leave it open.
     fn settle(&mut self, clock: &Clock) -> Result<(), Error> {
+        // Limits are kept in whole minutes.
+        let rounded = |seconds: u32| seconds.div_ceil(60).saturating_mul(60);
+        let limits =
+            self.least_limit_s.map(|least| (rounded(least), rounded(self.most_limit_s.unwrap_or(least))));
+        self.table.tests.extend(limits.map(|limits| between("time_limit", limits)));
         let by_id = !self.filter.jobs.is_empty() || !self.table.steps.is_empty();
         if self.all_users {
             self.filter.uids.clear();
@@ -301,16 +336,16 @@ impl Request {
     }
 }
 
-fn user(name: &str) -> Result<u32, Error> {
-    uid_of(name).map_err(|_| Error::new(format!("Invalid user id: {name}")))
+fn between(field: &str, (least, most): (u32, u32)) -> FieldTest {
+    FieldTest { field: field.into(), least: least.into(), most: most.into(), words: Vec::new() }
 }
 
-fn gid_of(name: &str) -> Result<u32, Error> {
-    match (Group::from_name(name), name.parse()) {
-        (Ok(Some(group)), _) => Ok(group.gid.as_raw()),
-        (_, Ok(gid)) => Ok(gid),
-        _ => Err(Error::new(format!("Invalid group id: {name}"))),
-    }
+fn one_of(field: &str, words: Vec<String>) -> FieldTest {
+    FieldTest { field: field.into(), words, ..FieldTest::default() }
+}
+
+fn user(name: &str) -> Result<u32, Error> {
+    uid_of(name).map_err(|_| Error::new(format!("Invalid user id: {name}")))
 }
 
 fn field_list() -> String {

@@ -169,8 +169,10 @@ fn submit(submission: pb::Submit, options: &Options) -> Result<ExitCode, Error> 
     let job = reply.job;
     let unreported = |_| Error::new(format!("job {job} was submitted, but its id could not be written"));
     if !options.quiet {
-        print(format_args!("{}{job}", if options.parsable { "" } else { "Submitted batch job " }))
-            .map_err(unreported)?;
+        let (lead, joint) =
+            if options.parsable { ("", ";") } else { ("Submitted batch job ", " on cluster ") };
+        let cluster = options.clusters.as_ref().map(|name| format!("{joint}{name}")).unwrap_or_default();
+        print(format_args!("{lead}{job}{cluster}")).map_err(unreported)?;
     }
     if !options.wait {
         return Ok(ExitCode::SUCCESS);

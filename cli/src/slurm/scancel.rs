@@ -44,7 +44,7 @@ Cancels the jobs or steps that are named, and that match every filter given.
   -V, --version            print the version";
 
 #[derive(Clone, Copy)]
-enum Flag {
+pub(super) enum Flag {
     Account,
     Qos,
     Name,
@@ -69,7 +69,7 @@ enum Flag {
     Refused(&'static str),
 }
 
-static OPTIONS: &[Opt<Flag>] = &[
+pub(super) static OPTIONS: &[Opt<Flag>] = &[
     Opt::value("account", Flag::Account).short('A'),
     Opt::value("name", Flag::Name).short('n').also(&["jobname"]),
     Opt::value("partition", Flag::Partition).short('p'),
@@ -208,7 +208,7 @@ impl Request {
             Flag::Interactive => self.interactive = true,
             Flag::Verbose => self.verbose = true,
             Flag::Quiet => self.verbose = false,
-            Flag::Clusters => require_this_cluster(&text)?,
+            Flag::Clusters => drop(require_this_cluster(&text)?),
             Flag::Refused(why) => return Err(Error::unsupported(given.opt.long, why)),
             Flag::Harmless | Flag::Help | Flag::Version => {}
         }

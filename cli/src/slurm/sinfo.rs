@@ -13,8 +13,7 @@ use berth_slurm::text::suggest;
 use berth_slurm::values::{parse_number, split_list};
 
 use super::listing::{
-    Format, Listing, NO_FEDERATION, NO_TRACE, TEXT_ONLY, filled, flush, flush_if_full, list, unrecognized,
-    variable,
+    Format, Listing, NO_FEDERATION, NO_YAML, filled, flush, flush_if_full, list, unrecognized, variable,
 };
 use super::{Error, finish, from_environment, print, print_version};
 
@@ -38,13 +37,14 @@ Lists partitions and nodes. Nodes that agree in the fields shown share a line.
   -O, --Format=FIELDS      a list of NAME[:[.][WIDTH][SUFFIX]]
   -S, --sort=LETTERS       the order, with '-' for descending; by default #P,-t
   -h, --noheader           no header
+      --json               print JSON
   -i, --iterate=SECONDS    list again and again
   -M, --clusters=NAMES     this cluster's name, or all
       --help, --usage      print this help
   -V, --version            print the version";
 
 #[derive(Clone, Copy)]
-enum Flag {
+pub(super) enum Flag {
     Partition,
     Nodes,
     States,
@@ -59,6 +59,7 @@ enum Flag {
     Names,
     Sort,
     NoHeader,
+    Json,
     Iterate,
     Clusters,
     Help,
@@ -68,7 +69,7 @@ enum Flag {
     Refused(&'static str),
 }
 
-static OPTIONS: &[Opt<Flag>] = &[
+pub(super) static OPTIONS: &[Opt<Flag>] = &[
     Opt::value("partition", Flag::Partition).short('p'),
     Opt::value("nodes", Flag::Nodes).short('n'),
     Opt::value("states", Flag::States).short('t'),
@@ -83,6 +84,7 @@ static OPTIONS: &[Opt<Flag>] = &[
     Opt::value("Format", Flag::Names).short('O'),
     Opt::value("sort", Flag::Sort).short('S'),
     Opt::flag("noheader", Flag::NoHeader).short('h'),
+    Opt::flag("json", Flag::Json),
     Opt::value("iterate", Flag::Iterate).short('i'),
     Opt::value("clusters", Flag::Clusters).short('M').also(&["cluster"]),
     Opt::flag("help", Flag::Help).also(&["usage"]),
@@ -92,10 +94,9 @@ static OPTIONS: &[Opt<Flag>] = &[
     Opt::flag("local", Flag::Harmless),
     Opt::flag("noconvert", Flag::Harmless),
     Opt::flag("federation", Flag::Refused(NO_FEDERATION)),
-    Opt::flag("json", Flag::Refused(TEXT_ONLY)),
-    Opt::flag("yaml", Flag::Refused(TEXT_ONLY)),
+    Opt::flag("yaml", Flag::Refused(NO_YAML)),
     Opt::flag("reservation", Flag::Reservations).short('T'),
-    Opt::flag("verbose", Flag::Refused(NO_TRACE)).short('v'),
+    Opt::flag("verbose", Flag::Harmless).short('v'),
 ];
 
 /// Variables, each with the option that it sets.
@@ -160,9 +161,20 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
         listing.query.columns =
             ["name", "state", "start", "end", "duration", "node_list"].map(String::from).into();
         listing.query.table = Some(Table::Reservations(Names::default()));
-        return listing.repeat(print_reservations);
+        return listing.repeat(|it| if it.json { it.print_json().map(drop) } else { print_reservations(it) });
     }
-    let (layout, is_fitted) = request.layout()?;
+    let (mut layout, is_fitted) = request.layout()?;
+    if listing.json {
+        // No marks or abbreviations, which are for the eye.
+        request.table.exact = true;
+        for column in &mut layout.columns {
+            column.field = match column.field {
+                "marked_partition" => "partition",
+                "state_code" => "state",
+                field => field,
+            };
+        }
+    }
     listing.dated = request.long;
     listing.query.columns = layout.fields("unused");
     listing.query.order = request.order()?;
@@ -190,6 +202,7 @@ impl Request {
             Flag::Names => self.format.names = Some(text.into_owned()),
             Flag::Sort => self.sort = Some(text.into_owned()),
             Flag::NoHeader => listing.no_header = true,
+            Flag::Json => listing.json = true,
             Flag::Iterate => listing.iterate_s = Some(parse_number(&text, 1..=u32::MAX)?),
             Flag::Clusters => listing.query.clusters = list(given)?,
             Flag::Refused(why) => return Err(Error::unsupported(given.opt.long, why)),
@@ -255,6 +268,9 @@ fn conditions(states: &str) -> Result<NodeConditions, Error> {
 
 /// The whole answer is read first, since widths may depend on it.
 fn print_table(listing: &Listing, mut layout: Layout, is_fitted: bool) -> Result<(), Error> {
+    if listing.json {
+        return listing.print_json().map(drop);
+    }
     let mut chunks: Vec<Rows> = Vec::new();
     listing.fetch(|rows| {
         if is_fitted {

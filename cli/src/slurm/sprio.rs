@@ -10,7 +10,7 @@ use berth_slurm::format::{Command, Layout, SPRIO};
 use berth_slurm::getopt::{Item, Opt, Parser};
 use berth_slurm::values::{parse_job_refs, split_list};
 
-use super::listing::{Listing, NO_FEDERATION, NO_TRACE, flush, list, unrecognized};
+use super::listing::{Listing, NO_FEDERATION, flush, list, unrecognized};
 use super::{Error, finish, from_environment, print, print_version, uid_of};
 
 const HELP: &str = "\
@@ -25,6 +25,7 @@ Usage: sprio [OPTION...]
   -o, --format=FORMAT      %[.][WIDTH]LETTER for each field
   -S, --sort=LETTERS       each after + or -
   -h, --noheader           print no header
+      --json               print JSON
   -M, --clusters=NAME      this cluster's name, or all
       --help               print this help
   -V, --version            print the version";
@@ -45,7 +46,7 @@ const FACTORS: [(&str, &str); 7] = [
 ];
 
 #[derive(Clone, Copy)]
-enum Flag {
+pub(super) enum Flag {
     Jobs,
     Users,
     Partitions,
@@ -55,15 +56,16 @@ enum Flag {
     Format,
     Sort,
     NoHeader,
+    Json,
     Clusters,
     Help,
     Version,
     /// There is no other cluster.
-    Local,
+    Harmless,
     Refused(&'static str),
 }
 
-static OPTIONS: &[Opt<Flag>] = &[
+pub(super) static OPTIONS: &[Opt<Flag>] = &[
     Opt::optional("jobs", Flag::Jobs).short('j'),
     Opt::value("user", Flag::Users).short('u').also(&["users"]),
     Opt::value("partition", Flag::Partitions).short('p'),
@@ -73,16 +75,22 @@ static OPTIONS: &[Opt<Flag>] = &[
     Opt::value("format", Flag::Format).short('o'),
     Opt::value("sort", Flag::Sort).short('S'),
     Opt::flag("noheader", Flag::NoHeader).short('h'),
+    Opt::flag("json", Flag::Json),
     Opt::value("clusters", Flag::Clusters).short('M').also(&["cluster"]),
     Opt::flag("help", Flag::Help).also(&["usage"]),
     Opt::flag("version", Flag::Version).short('V'),
-    Opt::flag("local", Flag::Local),
+    Opt::flag("local", Flag::Harmless),
     Opt::flag("federation", Flag::Refused(NO_FEDERATION)),
     Opt::flag("sibling", Flag::Refused(NO_FEDERATION)),
-    Opt::flag("verbose", Flag::Refused(NO_TRACE)).short('v'),
+    Opt::flag("verbose", Flag::Harmless).short('v'),
 ];
 
-const VARIABLES: &[(&str, &str)] = &[("SPRIO_FORMAT", "format"), ("SLURM_CLUSTERS", "clusters")];
+const VARIABLES: &[(&str, &str)] = &[
+    ("SPRIO_FEDERATION", "federation"),
+    ("SPRIO_FORMAT", "format"),
+    ("SPRIO_SIBLING", "sibling"),
+    ("SLURM_CLUSTERS", "clusters"),
+];
 
 #[derive(Default)]
 struct Request {
@@ -124,23 +132,30 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
             Flag::Format => request.format = Some(given.text().into()),
             Flag::Sort => sort = given.text().into(),
             Flag::NoHeader => listing.no_header = true,
+            Flag::Json => listing.json = true,
             Flag::Clusters => listing.query.clusters = list(&given)?,
             Flag::Help => return print(HELP),
             Flag::Version => return print_version(),
-            Flag::Local => {}
+            Flag::Harmless => {}
             Flag::Refused(why) => return Err(Error::unsupported(given.opt.long, why)),
         }
     }
     let order = split_list(&sort).map(|item| SPRIO.order(item)).collect::<Result<_, _>>()?;
     let weights = weights(&mut listing)?;
     let layout = SPRIO.letters(&request.format.clone().unwrap_or_else(|| request.usual_format(&weights)))?;
+    if request.only_weights && listing.json {
+        return listing.print_json().map(|_| ExitCode::SUCCESS);
+    }
     if request.only_weights {
         return print_weights(&listing, &layout, &weights);
     }
     let names_jobs = !request.filter.jobs.is_empty() || !request.filter.uids.is_empty();
     let query = &mut listing.query;
-    (query.columns, query.order) = (layout.fields("i"), order);
+    (query.columns, query.order) = (layout.fields("job"), order);
     (query.filter, query.table) = (Some(request.filter), Some(Table::Priorities(PrioritiesTable {})));
+    if listing.json {
+        return listing.print_json().map(|_| ExitCode::SUCCESS);
+    }
     // The header waits for the first row, since a search that finds nothing has none.
     let (mut head, mut found) = (String::new(), false);
     listing.write_head(&mut head, "", &layout);
@@ -160,13 +175,11 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
 
 /// In the order of `FACTORS`.
 fn weights(listing: &mut Listing) -> Result<Vec<String>, Error> {
-    listing.query.columns = FACTORS.map(|(_, setting)| setting.to_owned()).into();
-    listing.query.table = Some(Table::Settings(SettingsTable {}));
-    let mut weights = vec![String::new(); FACTORS.len()];
-    listing.print(
-        |_, _| (),
-        |_, row| weights.iter_mut().zip(row).for_each(|(text, value)| listing.style.write(text, value, "")),
-    )?;
+    let (mut weights, plain) =
+        (vec![String::new(); FACTORS.len()], Listing::new(Command::Sprio, LEAD)?.style);
+    listing.visit(Table::Settings(SettingsTable {}), &FACTORS.map(|(_, setting)| setting), |row| {
+        weights.iter_mut().zip(row).for_each(|(text, value)| plain.write(text, value, ""));
+    })?;
     listing.query.clusters.clear();
     if weights.iter().all(String::is_empty) { Err(Error::bare(NOT_MULTIFACTOR)) } else { Ok(weights) }
 }
@@ -199,15 +212,14 @@ impl Request {
 }
 
 fn print_weights(listing: &Listing, layout: &Layout, weights: &[String]) -> Result<ExitCode, Error> {
-    let cell = |letter: &str| match FACTORS
-        .iter()
-        .zip(weights)
-        .find(|((own, _), _)| own.eq_ignore_ascii_case(letter))
-    {
-        Some((_, weight)) => weight.as_str(),
-        None if letter == "i" => "Weights",
-        None if letter == "S" => "1",
-        None => "",
+    let cell = |field: &str| {
+        let setting = field.rsplit_once('_').map(|(factor, _)| format!("weight_{factor}"));
+        match FACTORS.iter().zip(weights).find(|((_, own), _)| setting.as_deref() == Some(own)) {
+            Some((_, weight)) => weight.as_str(),
+            None if field == "job" => "Weights",
+            None if field == "site" => "1",
+            None => "",
+        }
     };
     let row: Vec<_> = layout.columns.iter().map(|column| Value::Text(cell(column.field).into())).collect();
     let mut out = String::new();

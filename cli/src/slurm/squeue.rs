@@ -12,7 +12,7 @@ use berth_slurm::values::{parse_job_refs, parse_job_states, parse_number, parse_
 use nix::unistd::{gethostname, getuid};
 
 use super::listing::{
-    Format, Listing, NO_FEDERATION, NO_TRACE, TEXT_ONLY, filled, list, unrecognized, variable,
+    Format, Listing, NO_FEDERATION, NO_YAML, filled, list, unrecognized, variable, warn_of_mistyped_accounts,
 };
 use super::{Error, finish, from_environment, print, print_version, uid_of};
 
@@ -41,6 +41,7 @@ Lists the jobs that match every filter given.
   -r, --array              a line for each task of an array
   -P, --priority           a line for each partition that a job asks for
   -h, --noheader           no header
+      --json               print JSON
       --noconvert          memory in megabytes
   -i, --iterate=SECONDS    list again and again
   -M, --clusters=NAMES     this cluster's name, or all
@@ -51,9 +52,13 @@ const DEFAULT_FORMAT: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
 const LONG_FORMAT: &str = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";
 const STEP_FORMAT: &str = "%.15i %.8j %.9P %.8u %.9M %N";
 const START_FORMAT: &str = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R";
+const JSON_FIELDS: &str = "id raw_id array_id tasks name user uid group gid account partition qos comment state \
+    reason dependency priority nice restarts submit eligible expected_start expected_end time_limit elapsed cpus \
+    node_count task_count memory tres node_list batch_host features licenses reservation command work_dir stdout stderr";
+const JSON_STEP_FIELDS: &str = "id name user partition start elapsed cpus step_tasks node_list";
 
 #[derive(Clone, Copy)]
-enum Flag {
+pub(super) enum Flag {
     Account,
     Qos,
     Jobs,
@@ -74,6 +79,7 @@ enum Flag {
     Array,
     Priority,
     NoHeader,
+    Json,
     NoConvert,
     Iterate,
     Clusters,
@@ -84,7 +90,7 @@ enum Flag {
     Refused(&'static str),
 }
 
-static OPTIONS: &[Opt<Flag>] = &[
+pub(super) static OPTIONS: &[Opt<Flag>] = &[
     Opt::value("account", Flag::Account).short('A').also(&["accounts"]),
     Opt::optional("jobs", Flag::Jobs).short('j'),
     Opt::value("name", Flag::Name).short('n'),
@@ -101,6 +107,7 @@ static OPTIONS: &[Opt<Flag>] = &[
     Opt::flag("array", Flag::Array).short('r'),
     Opt::flag("priority", Flag::Priority).short('P'),
     Opt::flag("noheader", Flag::NoHeader).short('h'),
+    Opt::flag("json", Flag::Json),
     Opt::flag("noconvert", Flag::NoConvert),
     Opt::value("iterate", Flag::Iterate).short('i'),
     Opt::value("clusters", Flag::Clusters).short('M').also(&["cluster"]),
@@ -109,16 +116,16 @@ static OPTIONS: &[Opt<Flag>] = &[
     Opt::flag("all", Flag::Harmless).short('a'),
     Opt::flag("hide", Flag::Harmless),
     Opt::flag("local", Flag::Harmless),
-    Opt::flag("array-unique", Flag::Refused("use --array")),
+    Opt::flag("array-unique", Flag::Array),
+    Opt::flag("only-job-state", Flag::Harmless),
     Opt::flag("federation", Flag::Refused(NO_FEDERATION)),
     Opt::flag("sibling", Flag::Refused(NO_FEDERATION)),
-    Opt::flag("json", Flag::Refused(TEXT_ONLY)),
-    Opt::flag("yaml", Flag::Refused(TEXT_ONLY)),
+    Opt::flag("yaml", Flag::Refused(NO_YAML)),
     Opt::value("licenses", Flag::Licenses).short('L'),
     Opt::value("qos", Flag::Qos).short('q'),
     Opt::value("reservation", Flag::Reservation).short('R'),
     Opt::optional("steps", Flag::Steps).short('s'),
-    Opt::flag("verbose", Flag::Refused(NO_TRACE)).short('v'),
+    Opt::flag("verbose", Flag::Harmless).short('v'),
 ];
 
 /// Variables, each with the option that it sets.
@@ -177,10 +184,18 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
     let layout =
         if request.table.row_per_step { request.step_layout()? } else { request.layout(listing.dated)? };
     listing.query.columns = layout.fields("raw_id");
+    if listing.json {
+        listing.query.task_list_bytes = 0;
+        if request.format.letters.is_none() && request.format.names.is_none() {
+            let fields = if request.table.row_per_step { JSON_STEP_FIELDS } else { JSON_FIELDS };
+            listing.query.columns = fields.split(' ').map(str::to_owned).collect();
+        }
+    }
     listing.query.order = request.order()?;
     listing.query.filter = Some(JobFilter { states: request.states(), ..request.filter.clone() });
     let must_exist = request.filter.jobs.len() == 1;
     listing.query.table = Some(Table::Queue(QueueTable { must_exist, ..request.table.clone() }));
+    warn_of_mistyped_accounts("squeue", &request.filter.accounts);
     listing.repeat(|listing| {
         listing.print(
             |out, cluster| listing.write_head(out, cluster, &layout),
@@ -222,6 +237,7 @@ impl Request {
             Flag::Array => self.table.row_per_task = true,
             Flag::Priority => self.table.row_per_partition = true,
             Flag::NoHeader => listing.no_header = true,
+            Flag::Json => listing.json = true,
             Flag::NoConvert => listing.style.units = Units::MEGABYTES,
             Flag::Iterate => listing.iterate_s = Some(parse_number(&text, 1..=u32::MAX)?),
             Flag::Clusters => listing.query.clusters = list(given)?,

@@ -10,8 +10,8 @@ use berth_slurm::format::{Command, named_layout};
 use berth_slurm::getopt::{Item, Opt, Parser};
 use nix::unistd::{User, getuid};
 
-use super::listing::{Listing, NO_TRACE, list, unrecognized};
-use super::{Error, finish, print, print_version, uid_of};
+use super::listing::{Listing, list, unrecognized, warn_of_mistyped_accounts};
+use super::{Error, finish, from_environment, print, print_version, uid_of};
 
 const HELP: &str = "\
 Usage: sshare [OPTION...]
@@ -24,6 +24,7 @@ Usage: sshare [OPTION...]
   -m, --partition          add the partition of each association
   -o, --format=FIELDS      NAME[%WIDTH],...; --helpformat lists the names
   -n, --noheader           print no header
+      --json               print JSON
   -p, --parsable           separate fields by |, and end each line with one
   -P, --parsable2          the same, without the last |
   -M, --clusters=NAME      this cluster's name, or all
@@ -35,7 +36,7 @@ const LONG: &str =
     "RawShares,NormShares,RawUsage,NormUsage,EffectvUsage,FairShare,LevelFS,GrpTRESMins,TRESRunMins";
 
 #[derive(Clone, Copy)]
-enum Flag {
+pub(super) enum Flag {
     Accounts,
     All,
     Users,
@@ -45,14 +46,15 @@ enum Flag {
     Format,
     HelpFormat,
     NoHeader,
+    Json,
     Parsable { ends_line: bool },
     Clusters,
     Help,
     Version,
-    Verbose,
+    Harmless,
 }
 
-static OPTIONS: &[Opt<Flag>] = &[
+pub(super) static OPTIONS: &[Opt<Flag>] = &[
     Opt::value("accounts", Flag::Accounts).short('A'),
     Opt::flag("all", Flag::All).short('a'),
     Opt::value("users", Flag::Users).short('u'),
@@ -62,12 +64,13 @@ static OPTIONS: &[Opt<Flag>] = &[
     Opt::value("format", Flag::Format).short('o'),
     Opt::flag("helpformat", Flag::HelpFormat).short('e'),
     Opt::flag("noheader", Flag::NoHeader).short('n'),
+    Opt::flag("json", Flag::Json),
     Opt::flag("parsable", Flag::Parsable { ends_line: true }).short('p'),
     Opt::flag("parsable2", Flag::Parsable { ends_line: false }).short('P'),
     Opt::value("clusters", Flag::Clusters).short('M').also(&["cluster"]),
     Opt::flag("help", Flag::Help).short('h').also(&["usage"]),
     Opt::flag("version", Flag::Version).short('V'),
-    Opt::flag("verbose", Flag::Verbose).short('v'),
+    Opt::flag("verbose", Flag::Harmless).short('v'),
 ];
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
@@ -78,7 +81,8 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
     let mut listing = Listing::new(Command::Sacct, "Couldn't get shares from controller: ")?;
     let (mut table, mut format, mut parsable) = (SharesTable::default(), None, None);
     let (mut all, mut partition, mut figures) = (false, "", SHORT);
-    for item in Parser::new(OPTIONS, args) {
+    for item in from_environment(OPTIONS, &[("SLURM_CLUSTERS", "clusters")]).chain(Parser::new(OPTIONS, args))
+    {
         let given = match item? {
             Item::Option(given) => given,
             Item::Operand(word) => return Err(unrecognized(&word)),
@@ -97,16 +101,18 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
                 return print(SHARE_FIELDS.iter().map(|field| field.name).collect::<Vec<_>>().join("\n"));
             }
             Flag::NoHeader => listing.no_header = true,
+            Flag::Json => listing.json = true,
             Flag::Parsable { ends_line } => parsable = Some(ends_line),
             Flag::Clusters => listing.query.clusters = list(&given)?,
             Flag::Help => return print(HELP),
             Flag::Version => return print_version(),
-            Flag::Verbose => return Err(Error::unsupported(given.opt.long, NO_TRACE)),
+            Flag::Harmless => {}
         }
     }
     table.users = if all { Vec::new() } else { with_uids(table.users) };
     let layout =
         named_layout(SHARE_FIELDS, &format.unwrap_or_else(|| format!("Account,User,{partition}{figures}")))?;
+    warn_of_mistyped_accounts("sshare", &table.accounts);
     listing.print_table(Table::Shares(table), layout, parsable)
 }
 

@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 use berth_proto::query_request::Table;
 use berth_proto::{AccountingTable, Cause, JobFilter, JobRef, JobRefs, change};
 use berth_slurm::fields::Value;
-use berth_slurm::format::{Command, Layout, sacct_layout};
+use berth_slurm::format::{Command, Json, Layout, sacct_layout};
 use berth_slurm::getopt::{Item, Opt, Parser};
 use berth_slurm::refusal;
 use berth_slurm::values::{format_job_ref, parse_job_ref, parse_step_ref};
 
-use super::listing::{Listing, NO_TRACE, flush, list, variable};
+use super::listing::{Listing, flush, list, variable};
 use super::{Error, finish, print, print_version, send_change};
 
 const COMMAND: &str = "sstat";
@@ -31,6 +31,7 @@ Shows what running steps have used so far.
   -P, --parsable2          separate the fields with '|'
   -p, --parsable           and end each line with one
   -n, --noheader           no header
+      --json               print JSON
       --noconvert          memory in kilobytes
   -h, --help, --usage      print this help
   -V, --version            print the version";
@@ -44,32 +45,35 @@ const DEFAULT_FORMAT: &str = "JobID,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMS
     TRESUsageOutMinTask,TRESUsageOutTot";
 
 #[derive(Clone, Copy)]
-enum Flag {
+pub(super) enum Flag {
     Jobs,
     AllSteps,
     Format,
     Parsable { ends_line: bool },
     NoHeader,
+    Json,
     NoConvert,
     HelpFormat,
     Help,
     Version,
+    Harmless,
     Refused(&'static str),
 }
 
-static OPTIONS: &[Opt<Flag>] = &[
+pub(super) static OPTIONS: &[Opt<Flag>] = &[
     Opt::value("jobs", Flag::Jobs).short('j'),
     Opt::flag("allsteps", Flag::AllSteps).short('a'),
     Opt::value("format", Flag::Format).short('o').also(&["fields"]),
     Opt::flag("parsable", Flag::Parsable { ends_line: true }).short('p'),
     Opt::flag("parsable2", Flag::Parsable { ends_line: false }).short('P'),
     Opt::flag("noheader", Flag::NoHeader).short('n'),
+    Opt::flag("json", Flag::Json),
     Opt::flag("noconvert", Flag::NoConvert),
     Opt::flag("helpformat", Flag::HelpFormat).short('e'),
     Opt::flag("help", Flag::Help).short('h').also(&["usage"]),
     Opt::flag("version", Flag::Version).short('V'),
     Opt::flag("pidformat", Flag::Refused("process ids stay on their nodes")).short('i'),
-    Opt::flag("verbose", Flag::Refused(NO_TRACE)).short('v'),
+    Opt::flag("verbose", Flag::Harmless).short('v'),
 ];
 
 /// A running step, with its line of output.
@@ -95,6 +99,8 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
                 Flag::Format => fields.extend(list(&given)?),
                 Flag::Parsable { ends_line } => parsable = Some(ends_line),
                 Flag::NoHeader => listing.no_header = true,
+                Flag::Json => listing.json = true,
+                Flag::Harmless => {}
                 Flag::NoConvert => listing.style.unconverted = true,
                 Flag::HelpFormat => return print(DEFAULT_FORMAT.replace(',', "\n")),
                 Flag::Help => return print(HELP),
@@ -111,19 +117,22 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
     let mut layout = sacct_layout(format.as_deref().unwrap_or(DEFAULT_FORMAT))?;
     parsable.inspect(|&ends_line| layout.delimit("|", ends_line));
     let (mut out, mut code) = (String::new(), ExitCode::SUCCESS);
-    if !listing.no_header {
-        layout.write_header(&mut out);
-        parsable.is_none().then(|| layout.write_rule(&mut out));
-    }
+    let mut found = Vec::new();
     for (job, step) in wanted {
         match measure(&mut listing, &layout, &job, step.as_deref(), all_steps) {
             Ok(rows) if rows.is_empty() => {
                 Error::new(format!("No steps running for job {}", format_job_ref(&job))).report(COMMAND);
             }
-            Ok(rows) => out.extend(rows.into_iter().map(|row| row.line)),
+            Ok(rows) => found.extend(rows.into_iter().map(|row| row.line)),
             Err(error) if ids.len() == 1 => return Err(error),
             Err(error) => code = error.report(COMMAND),
         }
+    }
+    if listing.json {
+        out = format!("{{\"steps\":[\n{}\n]}}\n", found.join(",\n"));
+    } else {
+        listing.write_ruled_head(&mut out, &layout, parsable);
+        out.extend(found);
     }
     flush(&mut out).map(|()| code)
 }
@@ -182,7 +191,11 @@ fn running_steps(listing: &Listing, layout: &Layout) -> Result<Vec<Row>, Error> 
         listing.each_row(&rows, |values| {
             if let [.., Value::Text(id), Value::Number(is_measured)] = values {
                 let (step, mut line) = (id.rsplit('.').next().unwrap_or_default().into(), String::new());
-                layout.write_row(&mut line, &listing.style, values);
+                if listing.json {
+                    Json::new(&layout.fields("raw_id")).write_row(&mut line, &listing.style, values);
+                } else {
+                    layout.write_row(&mut line, &listing.style, values);
+                }
                 found.push(Row { step, is_measured: *is_measured != 0, line });
             }
             Ok(())

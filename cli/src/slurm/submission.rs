@@ -71,6 +71,7 @@ pub fn settle(command: &str, options: &mut Options, given: &[Sourced]) -> Result
     if let Some(warning) = options.settle()?.filter(|_| !options.quiet) {
         Error::note(warning).report(command);
     }
+    options.clusters = options.clusters.as_deref().map(super::require_this_cluster).transpose()?;
     Ok(())
 }
 

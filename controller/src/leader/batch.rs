@@ -1,6 +1,7 @@
 //! Commands on their way to the log, with all that must wait for their commit.
 
-use berth_proto as pb;
+use berth_proto::{self as pb, JobState};
+use berth_state::Event;
 use prost::Message;
 
 /// Keeps a log entry quick to replicate and to apply. One large command may exceed it.
@@ -15,6 +16,7 @@ pub struct Batch<R, S> {
     pub replies: Vec<(R, pb::Reply)>,
     pub orders: Vec<(S, Vec<pb::Order>)>,
     pub mail: Vec<super::mail::Letter>,
+    pub jobs: pb::JobCounts,
     bytes: usize,
 }
 
@@ -26,6 +28,7 @@ impl<R, S> Default for Batch<R, S> {
             replies: Vec::new(),
             orders: Vec::new(),
             mail: Vec::new(),
+            jobs: pb::JobCounts::default(),
             bytes: 0,
         }
     }
@@ -33,9 +36,28 @@ impl<R, S> Default for Batch<R, S> {
 
 impl<R, S> Batch<R, S> {
     pub fn push(&mut self, command: pb::Command, expected: pb::Reply) {
+        let is_new_job = matches!(command.action, Some(pb::command::Action::Enqueue(_)));
+        self.jobs.submitted += u64::from(is_new_job && expected.refusals.is_empty());
         self.bytes += command.encoded_len();
         self.commands.push(command);
         self.expected.push(expected);
+    }
+
+    pub fn count(&mut self, event: &Event) {
+        match event {
+            Event::Started(_) => self.jobs.started += 1,
+            Event::Recorded(job) => match job.state {
+                JobState::Completed => self.jobs.completed += 1,
+                JobState::Cancelled => self.jobs.cancelled += 1,
+                JobState::Requeued => {}
+                _ => self.jobs.failed += 1,
+            },
+            _ => {}
+        }
+    }
+
+    pub fn order_count(&self) -> usize {
+        self.orders.iter().map(|(_, orders)| orders.len()).sum()
     }
 
     pub fn is_empty(&self) -> bool {

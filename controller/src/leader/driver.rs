@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use berth_proto as pb;
 use berth_raft::{Replica, Unavailable};
+use berth_scheduler::Ledger;
 use berth_state::Applied;
 use futures_util::future::BoxFuture;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -15,6 +16,7 @@ use tokio::sync::oneshot;
 use super::batch::Batch;
 use super::machine::{Clock, Input, Leader};
 use crate::OUT_OF_TOUCH;
+use crate::meter::Meter;
 
 /// Beyond this many, commands gather in the next batch, which is what makes commits go in groups.
 const BATCHES_IN_FLIGHT: usize = 3;
@@ -61,12 +63,17 @@ impl Desk {
     }
 
     /// Runs a loop in every term that this replica leads. Returns only on failure.
-    pub async fn lead_when_elected(&self, replica: &Replica, founding: pb::Configure) -> io::Error {
+    pub async fn lead_when_elected(
+        &self,
+        replica: &Replica,
+        founding: pb::Configure,
+        meter: &Meter,
+    ) -> io::Error {
         let (mut leadership, founding) = (replica.leadership(), Arc::new(founding));
         loop {
             let term = *leadership.borrow_and_update();
             if term != self.tenure().map(|tenure| tenure.term) {
-                match term.map(|term| begin(replica, term, founding.clone())).transpose() {
+                match term.map(|term| begin(replica, term, founding.clone(), meter)).transpose() {
                     Ok(tenure) => self.replace(tenure),
                     Err(error) => return error,
                 }
@@ -79,16 +86,23 @@ impl Desk {
     }
 }
 
-fn begin(replica: &Replica, term: u64, founding: Arc<pb::Configure>) -> io::Result<Tenure> {
+fn begin(replica: &Replica, term: u64, founding: Arc<pb::Configure>, meter: &Meter) -> io::Result<Tenure> {
     let (inbox, messages) = mpsc::channel();
     let (proposals, proposed) = unbounded_channel();
-    let driver = Driver { replica: replica.clone(), term, began: Instant::now(), messages, proposals };
+    let driver = Driver {
+        replica: replica.clone(),
+        term,
+        began: Instant::now(),
+        messages,
+        proposals,
+        meter: meter.clone(),
+    };
     std::thread::Builder::new().name("leader".into()).spawn(move || {
         tracing::info!(term, "leading");
         driver.run(&founding);
         tracing::info!(term, "no longer leading");
     })?;
-    tokio::spawn(release(proposed, inbox.clone()));
+    tokio::spawn(release(proposed, inbox.clone(), meter.clone()));
     Ok(Tenure { term, inbox })
 }
 
@@ -96,6 +110,7 @@ struct Driver {
     replica: Replica,
     term: u64,
     began: Instant,
+    meter: Meter,
     messages: mpsc::Receiver<Message>,
     proposals: UnboundedSender<Proposal>,
 }
@@ -107,6 +122,13 @@ impl Driver {
             steady_ms: u64::try_from(self.began.elapsed().as_millis()).unwrap_or(u64::MAX),
             has_quorum: self.replica.staleness() < OUT_OF_TOUCH,
         }
+    }
+
+    fn cycle(&self, leader: &mut Leader<ReplyTo, OrdersTo>) -> Option<Batch<ReplyTo, OrdersTo>> {
+        let (began, depth) = (Instant::now(), leader.state().queues().iter().len());
+        let batch = leader.flush();
+        self.meter.cycle(self.replica.now(), began.elapsed(), depth);
+        batch
     }
 
     fn run(self, founding: &pb::Configure) {
@@ -136,7 +158,7 @@ impl Driver {
                 leader.handle(input);
             }
             if in_flight < BATCHES_IN_FLIGHT
-                && let Some(mut batch) = leader.flush()
+                && let Some(mut batch) = self.cycle(&mut leader)
             {
                 let commit = self.replica.propose(self.term, std::mem::take(&mut batch.commands));
                 in_flight += 1;
@@ -149,10 +171,16 @@ impl Driver {
 }
 
 /// Lets each batch's replies and orders out once it is committed, in the order of the log.
-async fn release(mut proposed: UnboundedReceiver<Proposal>, inbox: mpsc::Sender<Message>) {
+async fn release(mut proposed: UnboundedReceiver<Proposal>, inbox: mpsc::Sender<Message>, meter: Meter) {
     let post_office = super::mail::PostOffice::open();
     while let Some((commit, batch)) = proposed.recv().await {
-        let Ok(applied) = commit.await else { break };
+        meter.proposed(batch.order_count());
+        let applied = commit.await;
+        meter.settled(
+            batch.order_count(),
+            if applied.is_ok() { batch.jobs } else { pb::JobCounts::default() },
+        );
+        let Ok(applied) = applied else { break };
         assert!(
             applied.iter().map(|applied| &applied.reply).eq(&batch.expected),
             "the leader's copy of the state has diverged from the log"

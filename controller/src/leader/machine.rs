@@ -189,6 +189,7 @@ impl<R, S: Clone> Leader<R, S> {
         let command = pb::Command { time_ms: self.now().0, ..command };
         let applied = self.state.apply(&command);
         for event in &applied.events {
+            self.batch.count(event);
             if let Event::Mail(job, kind) = event {
                 self.batch.mail.extend(Letter::about(&self.state, job, *kind));
             }
@@ -326,6 +327,14 @@ impl<R, S: Clone> Ledger for Leader<R, S> {
     }
 
     fn decide(&mut self, action: Action) -> Result<(), Interrupted> {
+        if let Action::Start(start) = &action {
+            let is_passed = |job: &berth_state::Job| {
+                job.firm.as_ref().is_some_and(|firm| firm.partition == start.partition)
+            };
+            let has_own = self.state.job(berth_state::JobId(start.job)).is_some_and(|job| job.firm.is_some());
+            self.batch.jobs.backfilled +=
+                u64::from(!has_own && self.state.firm_jobs().any(|job| is_passed(job)));
+        }
         let reply = Leader::decide(self, action);
         if let Some(refusal) = reply.refusals.first() {
             tracing::error!(cause = refusal.detail, "the state refused the scheduler's decision");

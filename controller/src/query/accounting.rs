@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 
 use berth_proto::{self as pb, JobState};
 use berth_slurm::fields::wire::{Encoder, Mark};
-use berth_slurm::fields::{Context, JobRow, Jobs, Value};
+use berth_slurm::fields::{Context, JOB_FIELDS, JobRow, Jobs, Value};
 use berth_state::{Job, JobId, Matcher, Time};
 use berth_storage::HistoryQuery;
 use tonic::Status;
@@ -41,6 +41,14 @@ pub fn write(
     let whole_jobs = pb::JobFilter { jobs: filter.jobs.clone(), ..pb::JobFilter::default() };
     let whole = Matcher::new(context.state, &whole_jobs);
 
+    let tests = table.tests.iter().map(|test| {
+        let field = JOB_FIELDS.iter().find(|field| field.name == test.field);
+        field
+            .map(|field| (field.get, test))
+            .ok_or_else(|| Status::invalid_argument("a filter names no field"))
+    });
+    let tests: Vec<_> = tests.collect::<Result<_, _>>()?;
+
     let (mut encoder, mut entries) = (Encoder::default(), Vec::new());
     let mut add = |job: &Job| {
         if !window.holds(job) || !(table.gids.is_empty() || table.gids.contains(&job.owner.gid)) {
@@ -49,6 +57,9 @@ pub fn write(
         let own_row = table.steps.is_empty() || (!filter.jobs.is_empty() && whole.matches(job));
         let (only, from) = (wanted.tasks(job), encoder.mark());
         let row = JobRow::new(context, job, only.as_ref());
+        if !tests.iter().all(|(get, test)| passes(get(&row), test)) {
+            return Ok(());
+        }
         if own_row {
             plan.columns.iter().for_each(|field| encoder.push(&(field.get)(&row)));
         }
@@ -81,6 +92,22 @@ pub fn write(
     entries.iter().try_for_each(|entry| out.copy(&encoder, entry.from, entry.to))
 }
 
+fn passes(value: Value, test: &pb::FieldTest) -> bool {
+    let is_between = |number| (test.least..=test.most).contains(&number);
+    match value {
+        Value::Number(number) => is_between(number.unsigned_abs()),
+        Value::Limit(seconds) => is_between(seconds.into()),
+        Value::Text(text) => (text.split(|c| " ,&|()[]*".contains(c)))
+            .any(|word| test.words.iter().any(|wanted| wanted.eq_ignore_ascii_case(word))),
+        _ => false,
+    }
+}
+
+/// From `--starttime` to `--endtime`.
+pub fn span(table: &pb::AccountingTable, now: Time) -> (Time, Time) {
+    (table.since_ms.map_or(now, Time), table.until_ms.map_or(now, Time))
+}
+
 fn check_size(bytes: usize) -> Result<(), Status> {
     if bytes <= MAX_ANSWER_BYTES {
         return Ok(());
@@ -102,12 +129,8 @@ struct Window<'a> {
 
 impl<'a> Window<'a> {
     fn new(table: &'a pb::AccountingTable, now: Time, by_id: bool) -> Self {
-        Self {
-            table,
-            since: table.since_ms.map_or(now, Time),
-            until: table.until_ms.map_or(now, Time),
-            by_id,
-        }
+        let (since, until) = span(table, now);
+        Self { table, since, until, by_id }
     }
 
     fn holds(&self, job: &Job) -> bool {

@@ -59,7 +59,10 @@ fn write(
     check(request, state)?;
     let estimates = LazyCell::new(|| forecast.for_listing(source.at, now));
     let outlook = Prospects { outlook: Outlook::new(state), estimate: &|job| estimates.start_of(job) };
-    let context = Context::new(state, now, &outlook, request.task_list_bytes);
+    let mut context = Context::new(state, now, &outlook, request.task_list_bytes);
+    if let Some(Kind::Accounting(table)) = &request.table {
+        context.span = table.truncate.then(|| accounting::span(table, now));
+    }
     let everything = pb::JobFilter::default();
     let filter = request.filter.as_ref().unwrap_or(&everything);
     check_names(state, &filter.partitions, &filter.nodes, out)?;
@@ -92,11 +95,12 @@ fn write(
         Kind::Licenses(names) => {
             site::write_licenses(state, &names.names, &Plan::new(LICENSE_FIELDS, request)?, out)
         }
+        Kind::Statistics(_) => Err(Status::invalid_argument("statistics are not in the state").into()),
         Kind::Settings(_) => site::write_settings(state, now, &site()?, out),
     }
 }
 
-fn check(request: &pb::QueryRequest, state: &State) -> Result<(), Status> {
+pub fn check(request: &pb::QueryRequest, state: &State) -> Result<(), Status> {
     if !state.is_configured() {
         return Err(Status::unavailable("the cluster has not been given its configuration yet"));
     }

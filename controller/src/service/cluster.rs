@@ -13,8 +13,10 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
 
 use super::access::Speaker;
+use super::spelling::Names;
 use super::{Services, blocking};
 use crate::leader::{Input, Submission, Write};
+use crate::meter::{kind_of_query, kind_of_write};
 use crate::past;
 
 /// After this long with no change, a wait makes sure that its replica is still in touch.
@@ -26,7 +28,14 @@ const MAX_WRITE_BYTES: usize = 2 * MAX_CONTENT_BYTES + (2 << 20);
 impl Cluster for Services {
     async fn write(&self, request: Request<pb::WriteRequest>) -> Result<Response<pb::Reply>, Status> {
         let speaker = self.speaker(&request)?;
-        let reply = self.commit(speaker, request.into_inner()).await?;
+        // A write that is sent on to the leader counts only there.
+        self.tenure()?;
+        let _call = self.meter.begin(kind_of_write(request.get_ref()), speaker.user.uid);
+        let names = Names::of(request.get_ref());
+        let mut reply = self.commit(speaker.clone(), request.into_inner()).await?;
+        if let Some(refusal) = reply.refusals.first_mut() {
+            self.add_suggestion(refusal, &names, &speaker).await;
+        }
         Ok(self.with_time(reply))
     }
 
@@ -34,16 +43,23 @@ impl Cluster for Services {
 
     async fn query(&self, request: Request<pb::QueryRequest>) -> Result<Response<Self::QueryStream>, Status> {
         let (speaker, mut query) = (self.speaker(&request)?, request.into_inner());
+        let call = self.meter.begin(kind_of_query(&query), speaker.user.uid);
         let stale_ms =
             query.stale.then(|| u64::try_from(self.replica.staleness().as_millis()).unwrap_or(u64::MAX));
         let at = if query.stale { self.replica.published() } else { self.barrier().await? };
         speaker.check_may_read(&at.state)?;
+        if let Some(Table::Statistics(table)) = &query.table {
+            crate::query::check(&query, &at.state)?;
+            let (sender, rows) = tokio::sync::mpsc::channel(1);
+            sender.send(self.statistics(&speaker, table.reset).await).await.ok();
+            return Ok(Response::new(ReceiverStream::new(rows)));
+        }
         if let Some(Table::Question(question)) = &mut query.table
             && let Some(question::Kind::Trial(trial)) = &mut question.kind
         {
             self.complete(trial, &speaker, &at).await?;
         }
-        let rows = self.reads.stream(&self.replica, speaker.user.uid, query, at, stale_ms).await?;
+        let rows = self.reads.stream(&self.replica, speaker.user.uid, query, at, stale_ms, call).await?;
         Ok(Response::new(ReceiverStream::new(rows)))
     }
 

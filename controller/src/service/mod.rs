@@ -4,6 +4,8 @@ mod access;
 mod cluster;
 mod nodes;
 mod reads;
+mod spelling;
+mod statistics;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -19,12 +21,14 @@ use crate::OUT_OF_TOUCH;
 use crate::directory::Directory;
 use crate::forecast::Forecast;
 use crate::leader::{Desk, Tenure};
+use crate::meter::Meter;
 
 #[derive(Clone)]
 pub struct Services {
     identity: Identity,
     replica: Replica,
     desk: Desk,
+    meter: Meter,
     directory: Directory,
     reads: Arc<reads::Reads>,
     streams_opened: Arc<AtomicU64>,
@@ -33,6 +37,7 @@ pub struct Services {
 impl Services {
     pub fn new(identity: Identity, replica: Replica, desk: Desk) -> Self {
         Self {
+            meter: Meter::new(replica.now()),
             identity,
             replica,
             desk,
@@ -44,6 +49,10 @@ impl Services {
 
     pub fn forecast(&self) -> Arc<Forecast> {
         self.reads.forecast.clone()
+    }
+
+    pub fn meter(&self) -> &Meter {
+        &self.meter
     }
 
     pub fn cluster(&self) -> ClusterServer<Self> {

@@ -16,6 +16,7 @@ use tokio::time::timeout;
 use tonic::Status;
 
 use crate::forecast::Forecast;
+use crate::meter::Call;
 use crate::query;
 
 /// Each holds a thread for as long as its reader dawdles. Further queries wait their turn.
@@ -84,6 +85,7 @@ impl Reads {
         request: pb::QueryRequest,
         at: Arc<Published>,
         stale_ms: Option<u64>,
+        call: Call,
     ) -> Result<mpsc::Receiver<Result<pb::Rows, Status>>, Status> {
         let share = self.share(uid);
         let stopping = |_| Status::unavailable("the controller is stopping");
@@ -114,7 +116,7 @@ impl Reads {
                 ControlFlow::Continue(())
             };
             let result = query::answer(&request, &at, &history, &forecast, now, emit);
-            drop((turn, open));
+            drop((turn, open, call));
             let cut_off = || Status::resource_exhausted("the listing was left unread while others waited");
             if let Some(status) = result.err().or_else(|| is_cut_off.then(cut_off)) {
                 last_word.send(Err(status));

@@ -4,7 +4,20 @@ use berth_proto::{self as pb, Per, memory};
 use berth_state::{GPU, NodeId, Partition, Shape, Tres};
 
 use super::{JobRow, Value};
-use crate::values::gres_name;
+use crate::hostlist;
+use crate::values::{format_indexes, gres_name};
+
+/// `gpu:a100:2(IDX:0-1)`.
+fn gres_of_share(def: &pb::NodeDef, share: &pb::Share) -> String {
+    let mut gpus = (0..u64::BITS).filter(|bit| share.gpu_mask >> bit & 1 == 1);
+    let held = def.gres.iter().zip(&share.gres).filter(|&(_, &count)| count > 0);
+    let one = |(gres, &count): (&pb::Gres, &u32)| {
+        let indexes = (gres.name == GPU)
+            .then(|| format!("(IDX:{})", format_indexes(gpus.by_ref().take(count as usize))));
+        format!("{}:{count}{}", gres_name(&gres.name, &gres.r#type), indexes.unwrap_or_default())
+    };
+    held.map(one).collect::<Vec<_>>().join(",")
+}
 
 impl<'a> JobRow<'a> {
     fn partition(&self) -> Option<&'a Partition> {
@@ -112,6 +125,30 @@ impl<'a> JobRow<'a> {
     pub(super) fn planned_nodes(&self) -> Value<'a> {
         let shares = self.job.firm.as_ref().map_or(&[][..], |firm| &firm.shares);
         Value::hosts(shares.iter().map(|share| self.node_name(NodeId(share.node))))
+    }
+
+    /// The job's CPUs, memory and generic resources on each node. Neighbours that agree are named together.
+    pub(super) fn placement(&self) -> Value<'a> {
+        let describe = |share: &'a pb::Share| {
+            let bits = (0..).zip(&share.cpu_mask).flat_map(|(i, byte)| {
+                (0..8).filter(move |bit| byte >> bit & 1 == 1).map(move |bit| 8 * i + bit)
+            });
+            let gres =
+                self.context.state.site().node(NodeId(share.node)).map(|def| gres_of_share(def, share));
+            let held = format!(
+                "CPU_IDs={} Mem={} GRES={}",
+                format_indexes(bits),
+                share.memory_mb,
+                gres.unwrap_or_default()
+            );
+            (self.node_name(NodeId(share.node)), held)
+        };
+        let all: Vec<_> = self.job.shares.iter().map(describe).collect();
+        let alike = all.chunk_by(|one, other| one.1 == other.1);
+        let line = |nodes: &[(&str, String)]| {
+            format!("Nodes={} {}", hostlist::compress(nodes.iter().map(|node| node.0)), nodes[0].1)
+        };
+        Value::filled(alike.map(line).collect::<Vec<_>>().join(" "))
     }
 
     pub(super) fn sharing(&self) -> &'static str {

@@ -23,6 +23,8 @@ pub trait Ranking {
 pub struct Context<'a> {
     pub state: &'a State,
     pub now: Time,
+    /// Starts and ends are cut to this, as under `sacct --truncate`.
+    pub span: Option<(Time, Time)>,
     ranking: &'a dyn Ranking,
     task_list_bytes: usize,
     /// The CPUs of each partition's largest node.
@@ -33,7 +35,7 @@ impl<'a> Context<'a> {
     /// Lists of array indexes are cut to `task_list_bytes`, unless that is zero.
     pub fn new(state: &'a State, now: Time, ranking: &'a dyn Ranking, task_list_bytes: u32) -> Self {
         let task_list_bytes = if task_list_bytes == 0 { usize::MAX } else { task_list_bytes as usize };
-        Self { state, now, ranking, task_list_bytes, most_cpus: OnceCell::new() }
+        Self { state, now, span: None, ranking, task_list_bytes, most_cpus: OnceCell::new() }
     }
 
     pub(super) fn most_cpus(&self, partition: state::PartitionId) -> u32 {

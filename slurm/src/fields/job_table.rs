@@ -5,7 +5,7 @@ use berth_proto::{JobState, Per};
 use berth_state::Time;
 
 use super::Value::{self, Absent, Elapsed, Kilobytes, Megabytes};
-use super::usage::{cpu_ms, cpu_time, largest_task_kb, tres_usage};
+use super::usage::{cpu_ms, largest_task_kb, tres_usage};
 use super::{Field, Getter, JobRow, Jobs, Unknown};
 use crate::values::{format_dependencies, format_licenses, state_code, state_name};
 
@@ -246,6 +246,7 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
         .sacct("NodeList", 15)
         .or("None assigned")
         .in_step(|r| r.step_nodes()),
+    field("placement", |r| r.placement()),
     field("batch_host", |r| r.batch_host()).listed("B", "BatchHost", "EXEC_HOST").or("n/a"),
     field("required_nodes", |r| hosts(&r.job.resources().required_nodes))
         .listed("n", "ReqNodes", "REQ_NODES")
@@ -311,13 +312,13 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
     field("is_batch", |r| Value::number(!r.job.is_allocation())).listed("", "BatchFlag", "BATCH_FLAG"),
     field("derived_exit_code", |r| r.derived_exit_code()).sacct("DerivedExitCode", 15),
     // Usage.
-    field("total_cpu", |r| cpu_time(r.job_total(cpu_ms)))
+    field("total_cpu", |r| Value::CpuTime(r.job_total(cpu_ms)))
         .sacct("TotalCPU", 10)
         .in_step(|r| r.step_time(cpu_ms)),
-    field("user_cpu", |r| cpu_time(r.job_total(|used| used.user_ms)))
+    field("user_cpu", |r| Value::CpuTime(r.job_total(|used| used.user_ms)))
         .sacct("UserCPU", 10)
         .in_step(|r| r.step_time(|used| used.user_ms)),
-    field("system_cpu", |r| cpu_time(r.job_total(|used| used.system_ms)))
+    field("system_cpu", |r| Value::CpuTime(r.job_total(|used| used.system_ms)))
         .sacct("SystemCPU", 10)
         .in_step(|r| r.step_time(|used| used.system_ms)),
     field("cpu_ms", |r| Value::number(r.job_total(cpu_ms))),

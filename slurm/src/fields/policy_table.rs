@@ -55,7 +55,7 @@ impl<'a> ManagedRow<'a> {
     fn account_name(&self) -> Value<'a> {
         let name =
             self.association.map(|view| &view.def.account).or(self.account.map(|account| &account.name));
-        name.map_or(Absent, |name| Value::text(" ".repeat(self.indent) + name))
+        name.map_or(Absent, |name| Value::Indented(self.indent, name.into()))
     }
 
     fn user_name(&self) -> Value<'a> {
@@ -164,7 +164,7 @@ pub static MANAGED_FIELDS: &[Field<Managed>] = &[
         })
     }),
     field("UsageFactor", "UsageFactor", 11, |r| {
-        r.of_qos(|qos| Value::text(format!("{:.6}", f64::from(qos.usage_factor_millionths) / 1e6)))
+        r.of_qos(|qos| Value::decimal(f64::from(qos.usage_factor_millionths) / 1e6, 6))
     }),
     field("User", "User", 10, |r| r.user_name()),
     // In Slurm's default formats, for what berth does not have.

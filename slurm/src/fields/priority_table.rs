@@ -57,41 +57,45 @@ fn fraction(factor: u64) -> f64 {
 }
 
 fn normalized<'a>(factor: u64) -> Value<'a> {
-    Value::text(format!("{:.7}", fraction(factor)))
+    Value::decimal(fraction(factor), 7)
 }
 
 fn weighted<'a>(factor: u64, weight: u32) -> Value<'a> {
     Value::Number((fraction(factor) * f64::from(weight)).round_ties_even() as i64)
 }
 
-const fn field(letter: &'static str, header: &'static str, get: Getter<Priorities>) -> Field<Priorities> {
-    Field::<Priorities>::new(letter, get).listed(letter, "", header)
+const fn field(
+    name: &'static str,
+    letter: &'static str,
+    header: &'static str,
+    get: Getter<Priorities>,
+) -> Field<Priorities> {
+    Field::<Priorities>::new(name, get).listed(letter, "", header)
 }
 
-/// Each is named by its letter.
 pub static PRIORITY_FIELDS: &[Field<Priorities>] = &[
-    field("i", "JOBID", |r| Value::number(r.job.id.0)),
-    field("r", "PARTITION", |r| Value::text(&r.partition.def.name)),
-    field("u", "USER", |r| Value::text(&r.job.owner.name)),
-    field("c", "CLUSTER", |r| Value::text(r.state.site().name())),
-    field("Y", "PRIORITY", |r| Value::number(r.priority)),
-    field("y", "PRIORITY", |r| Value::Fraction(r.priority)),
-    field("S", "SITE", |_| Value::Number(0)),
-    field("N", "NICE", |r| Value::number(r.job.spec.nice)),
-    field("a", "AGE", |r| normalized(r.age)),
-    field("A", "AGE", |r| weighted(r.age, r.weights.age)),
-    field("b", "ASSOC", |r| normalized(r.factors.association)),
-    field("B", "ASSOC", |r| weighted(r.factors.association, r.weights.association)),
-    field("f", "FAIRSHARE", |r| normalized(r.factors.fair_share)),
-    field("F", "FAIRSHARE", |r| weighted(r.factors.fair_share, r.weights.fair_share)),
-    field("j", "JOBSIZE", |r| normalized(r.factors.job_size)),
-    field("J", "JOBSIZE", |r| weighted(r.factors.job_size, r.weights.job_size)),
-    field("p", "PARTITION", |r| normalized(r.factors.partition)),
-    field("P", "PARTITION", |r| weighted(r.factors.partition, r.weights.partition)),
-    field("q", "QOS", |r| normalized(r.factors.qos)),
-    field("Q", "QOS", |r| weighted(r.factors.qos, r.weights.qos)),
-    field("t", "TRES", |r| r.by_resource(|factor, _| format!("{factor:.2}"))),
-    field("T", "TRES", |r| {
+    field("job", "i", "JOBID", |r| Value::number(r.job.id.0)),
+    field("partition", "r", "PARTITION", |r| Value::text(&r.partition.def.name)),
+    field("user", "u", "USER", |r| Value::text(&r.job.owner.name)),
+    field("cluster", "c", "CLUSTER", |r| Value::text(r.state.site().name())),
+    field("priority", "Y", "PRIORITY", |r| Value::number(r.priority)),
+    field("priority_fraction", "y", "PRIORITY", |r| Value::Fraction(r.priority)),
+    field("site", "S", "SITE", |_| Value::Number(0)),
+    field("nice", "N", "NICE", |r| Value::number(r.job.spec.nice)),
+    field("age_factor", "a", "AGE", |r| normalized(r.age)),
+    field("age_weighted", "A", "AGE", |r| weighted(r.age, r.weights.age)),
+    field("association_factor", "b", "ASSOC", |r| normalized(r.factors.association)),
+    field("association_weighted", "B", "ASSOC", |r| weighted(r.factors.association, r.weights.association)),
+    field("fair_share_factor", "f", "FAIRSHARE", |r| normalized(r.factors.fair_share)),
+    field("fair_share_weighted", "F", "FAIRSHARE", |r| weighted(r.factors.fair_share, r.weights.fair_share)),
+    field("job_size_factor", "j", "JOBSIZE", |r| normalized(r.factors.job_size)),
+    field("job_size_weighted", "J", "JOBSIZE", |r| weighted(r.factors.job_size, r.weights.job_size)),
+    field("partition_factor", "p", "PARTITION", |r| normalized(r.factors.partition)),
+    field("partition_weighted", "P", "PARTITION", |r| weighted(r.factors.partition, r.weights.partition)),
+    field("qos_factor", "q", "QOS", |r| normalized(r.factors.qos)),
+    field("qos_weighted", "Q", "QOS", |r| weighted(r.factors.qos, r.weights.qos)),
+    field("tres_factor", "t", "TRES", |r| r.by_resource(|factor, _| format!("{factor:.2}"))),
+    field("tres_weighted", "T", "TRES", |r| {
         r.by_resource(|factor, weight| format!("{:.0}", factor * weight.millionths as f64 / 1e6))
     }),
 ];

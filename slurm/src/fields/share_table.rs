@@ -25,7 +25,7 @@ fn ratio(part: u64, whole: u64) -> f64 {
 }
 
 fn decimal<'a>(number: f64) -> Value<'a> {
-    Value::text(format!("{number:.6}"))
+    Value::decimal(number, 6)
 }
 
 impl<'a> ShareRow<'a> {
@@ -59,7 +59,7 @@ const fn field(name: &'static str, width: i16, get: Getter<Shares>) -> Field<Sha
 }
 
 pub static SHARE_FIELDS: &[Field<Shares>] = &[
-    field("Account", -20, |r| Value::text(" ".repeat(r.indent) + &r.view.def.account)),
+    field("Account", -20, |r| Value::Indented(r.indent, r.view.def.account.as_str().into())),
     field("Cluster", 10, |r| Value::text(r.cluster)),
     field("EffectvUsage", 13, |r| decimal(r.of_usage())),
     field("FairShare", 10, |r| {

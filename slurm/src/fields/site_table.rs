@@ -138,6 +138,8 @@ pub static SITE_FIELDS: &[Field<Site>] = &[
         .listed("n", "NodeHost", "HOSTNAMES")
         .or("")
         .ordered_by(|g| g.name_key()),
+    field("address", |g| g.def(|def| Value::text(&def.name))).listed("o", "NodeAddr", "NODE_ADDR").or(""),
+    field("version", |_| Value::text(crate::SLURM_VERSION)).listed("v", "Version", "VERSION"),
     field("node_list", |g| g.node_list())
         .listed("N", "NodeList", "NODELIST")
         .or("")
@@ -247,6 +249,8 @@ pub static SITE_FIELDS: &[Field<Site>] = &[
     field("weight_tres", |g| g.weight(|w| Value::filled(format_weights(&w.tres)))),
     // Features that nothing here uses.
     unused("S", "AllocNodes", "ALLOCNODES", "all"),
+    unused("O", "CPUsLoad", "CPU_LOAD", "N/A"),
+    unused("e", "FreeMem", "FREE_MEM", "N/A"),
     unused("V", "Cluster", "CLUSTER", "N/A"),
     unused("", "Comment", "COMMENT", "(null)"),
     unused("d", "Disk", "TMP_DISK", "0"),
@@ -254,5 +258,4 @@ pub static SITE_FIELDS: &[Field<Site>] = &[
     unused("B", "MaxCPUsPerNode", "MAX_CPUS_PER_NODE", "UNLIMITED"),
 ];
 
-pub static SINFO_UNKNOWN: &[Unknown] =
-    &[("O", "CPUsLoad"), ("e", "FreeMem"), ("o", "NodeAddr"), ("", "Port"), ("v", "Version")];
+pub static SINFO_UNKNOWN: &[Unknown] = &[("", "Port")];

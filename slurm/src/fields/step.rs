@@ -46,11 +46,17 @@ impl<'a> JobRow<'a> {
     }
 
     pub(super) fn step_start(&self) -> Option<Time> {
-        self.step.map_or(self.job.start, |step| step.start_ms.map(Time))
+        self.step.map_or(self.job.start, |step| step.start_ms.map(Time)).map(|start| self.within_span(start))
     }
 
     pub(super) fn end(&self) -> Option<Time> {
-        self.step.map_or(self.job.end, |step| step.end_ms.map(Time))
+        let end = self.step.map_or(self.job.end, |step| step.end_ms.map(Time));
+        let cut_off = || self.context.span.and(self.step_start()).map(|_| self.context.now);
+        end.or_else(cut_off).map(|end| self.within_span(end))
+    }
+
+    fn within_span(&self, time: Time) -> Time {
+        self.context.span.map_or(time, |(since, until)| time.min(until).max(since))
     }
 
     pub(super) fn outcome(&self) -> Option<&'a pb::Exit> {

@@ -4,7 +4,7 @@ use berth_proto::{self as pb, CpuConfinement};
 use berth_state::Phase;
 
 use super::{Group, JobRow, Value};
-use crate::values::{format_duration_padded, write_duration};
+use crate::values::format_duration_padded;
 
 impl<'a> JobRow<'a> {
     fn live_usage(&self) -> Option<&'a pb::LiveUsage> {
@@ -42,7 +42,7 @@ impl<'a> JobRow<'a> {
     }
 
     pub(super) fn step_time(&self, get: fn(pb::Usage) -> u64) -> Value<'a> {
-        cpu_time(self.step_usage().map_or(0, get))
+        Value::CpuTime(self.step_usage().map_or(0, get))
     }
 
     /// `get` is given the step's usage and its number of tasks.
@@ -57,18 +57,6 @@ impl<'a> JobRow<'a> {
 
 pub(super) fn cpu_ms(used: pb::Usage) -> u64 {
     used.user_ms.saturating_add(used.system_ms)
-}
-
-/// With milliseconds under an hour, as Slurm prints it.
-pub(super) fn cpu_time<'a>(ms: u64) -> Value<'a> {
-    match ms {
-        1..3_600_000 => Value::text(format!("{:02}:{:02}.{:03}", ms / 60_000, ms / 1000 % 60, ms % 1000)),
-        _ => {
-            let mut text = String::new();
-            write_duration(&mut text, ms / 1000, true);
-            Value::text(text)
-        }
-    }
 }
 
 /// A task has at least as much as its largest process, and the largest task at least the mean.

@@ -11,7 +11,14 @@ pub enum Value<'a> {
     Text(Cow<'a, str>),
     /// Text that stands in for another kind of value, in parentheses.
     Aside(Cow<'a, str>),
+    /// A name in a tree, after that many spaces.
+    Indented(usize, Cow<'a, str>),
     Number(i64),
+    /// The bits of an `f64` that is not negative, and how many decimals to print.
+    Decimal {
+        bits: u64,
+        places: u8,
+    },
     /// A number out of `u32::MAX`.
     Fraction(u32),
     /// Seconds since the epoch.
@@ -20,6 +27,8 @@ pub enum Value<'a> {
     Elapsed(u64),
     /// Seconds, or [`berth_proto::UNLIMITED`].
     Limit(u32),
+    /// Milliseconds.
+    CpuTime(u64),
     Megabytes(u64),
     Kilobytes(u64),
     Task {
@@ -49,6 +58,10 @@ impl<'a> Value<'a> {
 
     pub(super) fn tres(tres: Tres, billing: u64) -> Self {
         Self::Tres { tres: Box::new(tres), billing }
+    }
+
+    pub fn decimal(number: f64, places: u8) -> Self {
+        Self::Decimal { bits: number.to_bits(), places }
     }
 
     pub(super) fn path(bytes: &'a [u8]) -> Self {
@@ -85,7 +98,8 @@ impl<'a> Value<'a> {
     pub fn into_key(self) -> Result<u64, Cow<'a, str>> {
         match self {
             Self::Absent => Ok(0),
-            Self::Text(text) | Self::Aside(text) => Err(text),
+            Self::Text(text) | Self::Aside(text) | Self::Indented(_, text) => Err(text),
+            Self::Decimal { bits: number, .. } | Self::CpuTime(number) => Ok(number),
             Self::Number(number) | Self::Time(number) => Ok(number.cast_unsigned() ^ (1 << 63)),
             Self::Fraction(number) | Self::Limit(number) => Ok(number.into()),
             Self::Elapsed(number) | Self::Megabytes(number) | Self::Kilobytes(number) => Ok(number),

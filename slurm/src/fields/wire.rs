@@ -23,6 +23,9 @@ const TASK: u8 = 9;
 const EXIT: u8 = 10;
 const TRES: u8 = 11;
 const KILOBYTES: u8 = 32;
+const DECIMAL: u8 = 20;
+const INDENTED: u8 = 21;
+const CPU_TIME: u8 = 22;
 
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub struct Encoder {
@@ -40,6 +43,12 @@ impl Encoder {
             Value::Absent => self.put(ABSENT, []),
             Value::Text(ref text) => self.put_text(TEXT, text),
             Value::Aside(ref text) => self.put_text(ASIDE, text),
+            Value::Indented(spaces, ref text) => {
+                self.put(INDENTED, [spaces as u64, text.len() as u64]);
+                self.text.push_str(text);
+            }
+            Value::CpuTime(ms) => self.put(CPU_TIME, [ms]),
+            Value::Decimal { bits, places } => self.put(DECIMAL, [bits, places.into()]),
             Value::Number(number) => self.put(NUMBER, [number.cast_unsigned()]),
             Value::Fraction(number) => self.put(FRACTION, [number.into()]),
             Value::Time(seconds) => self.put(TIME, [seconds.cast_unsigned()]),
@@ -129,6 +138,9 @@ impl<'a> Decoder<'a> {
             ABSENT => Value::Absent,
             TEXT => Value::Text(self.text()?.into()),
             ASIDE => Value::Aside(self.text()?.into()),
+            INDENTED => Value::Indented(self.number::<u8>()?.into(), self.text()?.into()),
+            CPU_TIME => Value::CpuTime(self.number()?),
+            DECIMAL => Value::Decimal { bits: self.number()?, places: self.number()? },
             NUMBER => Value::Number(self.number::<u64>()?.cast_signed()),
             FRACTION => Value::Fraction(self.number()?),
             TIME => Value::Time(self.number::<u64>()?.cast_signed()),

@@ -4,13 +4,17 @@
 //! allocates nothing unless it needs escaping or a custom time format.
 
 mod clock;
+mod json;
 mod layout;
 mod parse;
 mod record;
 mod style;
 
 pub use clock::Clock;
+pub use json::{Json, write_json};
 pub use layout::{Column, Layout};
-pub use parse::{Dialect, FormatError, SINFO, SPRIO, SQUEUE, named_layout, sacct_layout, sacct_names};
+pub use parse::{
+    Dialect, FormatError, SINFO, SPRIO, SQUEUE, named_layout, sacct_layout, sacct_names, sized_layout,
+};
 pub use record::Record;
-pub use style::{Command, Style, Units};
+pub use style::{Command, Style, Units, tres_parts};

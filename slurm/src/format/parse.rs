@@ -29,8 +29,6 @@ pub enum FormatError {
     Width(String),
     #[error("a format may have at most {MAX_COLUMNS} fields")]
     TooManyColumns,
-    #[error("the field ALL is not supported: sacct --helpformat lists those that berth records")]
-    All,
 }
 
 /// The letters and names of `squeue` or of `sinfo`.
@@ -95,7 +93,8 @@ impl<T: Table> Dialect<T> {
         Ok(layout)
     }
 
-    fn listed(&self) -> impl Iterator<Item = (&'static str, &'static Listed)> + use<T> {
+    /// Each field's name in a query, and what the command calls it.
+    pub fn listed(&self) -> impl Iterator<Item = (&'static str, &'static Listed)> + use<T> {
         self.fields.iter().filter_map(|field| Some((field.name, field.listed.as_ref()?)))
     }
 
@@ -170,7 +169,10 @@ pub fn sacct_names() -> Vec<&'static str> {
 /// Reads `sacct`'s list of `name[%[-]width]`. A name that is cut short means the first that begins so.
 pub fn sacct_layout(format: &str) -> Result<Layout, FormatError> {
     let known = sacct_columns();
-    sized_layout(format, |name| sacct_column(&known, name).cloned())
+    let all = sacct_names().join(",");
+    let is_all = |item: &str| item.eq_ignore_ascii_case("all");
+    let items: Vec<_> = split_list(format).map(|item| if is_all(item) { &all } else { item }).collect();
+    sized_layout(&items.join(","), |name| sacct_column(&known, name).cloned())
 }
 
 /// The same for `sacctmgr` and `sshare`.
@@ -188,7 +190,8 @@ pub fn named_layout<T: Table>(fields: &'static [Field<T>], format: &str) -> Resu
     })
 }
 
-fn sized_layout(
+/// Reads such a list, given a way to find each name.
+pub fn sized_layout(
     format: &str,
     find: impl Fn(&str) -> Result<Column, FormatError>,
 ) -> Result<Layout, FormatError> {
@@ -207,9 +210,6 @@ fn sized_layout(
 }
 
 fn sacct_column<'a>(known: &'a [Column], name: &str) -> Result<&'a Column, FormatError> {
-    if name.eq_ignore_ascii_case("all") {
-        return Err(FormatError::All);
-    }
     let begins = |full: &str| {
         !name.is_empty() && full.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name))
     };

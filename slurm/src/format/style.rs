@@ -88,6 +88,14 @@ impl Style {
                 push_escaped(out, text);
                 out.push(')');
             }
+            Value::Indented(spaces, ref text) => push_escaped(out, &(" ".repeat(spaces) + text)),
+            Value::CpuTime(ms @ 1..3_600_000) => {
+                let _ = write!(out, "{:02}:{:02}.{:03}", ms / 60_000, ms / 1000 % 60, ms % 1000);
+            }
+            Value::CpuTime(ms) => write_duration(out, ms / 1000, true),
+            Value::Decimal { bits, places } => {
+                let _ = write!(out, "{:.*}", places.into(), f64::from_bits(bits));
+            }
             Value::Number(number) => push_number(out, number),
             Value::Fraction(number) => {
                 let _ = write!(out, "{:.14}", f64::from(number) / f64::from(u32::MAX));
@@ -107,9 +115,7 @@ impl Style {
     }
 
     fn write_tres(&self, out: &mut String, tres: &Tres, billing: u64) {
-        let mut parts =
-            vec![("cpu", tres.cpus), ("mem", tres.memory_mb), ("node", tres.nodes), ("billing", billing)];
-        parts.extend(tres.named.iter().map(|(name, count)| (name.as_str(), *count)));
+        let mut parts = tres_parts(tres, billing);
         let mut units = Units::default();
         if self.command == Command::Sacct {
             parts.sort_unstable();
@@ -120,6 +126,14 @@ impl Style {
             if name == "mem" { units.write(out, amount) } else { push_number(out, amount) }
         }
     }
+}
+
+/// Each resource by its name in Slurm, with its amount.
+pub fn tres_parts(tres: &Tres, billing: u64) -> Vec<(&str, u64)> {
+    let mut parts =
+        vec![("cpu", tres.cpus), ("mem", tres.memory_mb), ("node", tres.nodes), ("billing", billing)];
+    parts.extend(tres.named.iter().map(|(name, count)| (name.as_str(), *count)));
+    parts
 }
 
 fn push_escaped(out: &mut String, text: &str) {

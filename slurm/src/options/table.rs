@@ -186,11 +186,12 @@ static JOB: &[JobOption] = &[
     refused("thread-spec", "N", CORES).variables(&["THREAD_SPEC"]).except(&["0"]),
     refused("tmp", "SIZE", "berth does not count disk space").except(&["0"]),
     refused("uid", "USER", IDENTITY),
-    refused("clusters", "NAMES", FEDERATION)
-        .short('M')
-        .variables(&["CLUSTERS", "SLURM_CLUSTERS"])
-        .also(&["cluster"])
-        .except(&["all"]),
+    sets("clusters", "NAMES", "this cluster's name, or all", |o, g| {
+        put(&mut o.clusters, Some(g.text().into()))
+    })
+    .short('M')
+    .variables(&["CLUSTERS", "SLURM_CLUSTERS"])
+    .also(&["cluster"]),
 ];
 
 /// What a job needs beside CPUs and memory, and by when.

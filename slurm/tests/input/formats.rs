@@ -66,9 +66,9 @@ fn bad_formats_are_refused_with_their_cause() {
     assert_eq!(SQUEUE.letters(&"%j".repeat(100_000)), Err(FormatError::TooManyColumns));
     assert_says(SQUEUE.letters("%j %").unwrap_err(), &["Invalid job format specification"]);
     assert_says(SQUEUE.names("Partiton").unwrap_err(), &["Partiton", "did you mean Partition?"]);
-    assert_says(SINFO.letters("%e").unwrap_err(), &["FreeMem", "not supported"]);
+    assert_says(SINFO.names("port").unwrap_err(), &["Port", "not supported"]);
     assert_says(sacct_layout("dbindex").unwrap_err(), &["DBIndex", "not supported"]);
-    assert_eq!(sacct_layout("all"), Err(FormatError::All));
+    assert_eq!(sacct_layout("all").unwrap().columns.len(), berth_slurm::format::sacct_names().len());
 }
 
 #[test]

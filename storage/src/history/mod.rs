@@ -64,6 +64,11 @@ impl History {
         Ok(Self { writer: Arc::new(Writer { shared: shared.clone(), thread }), shared, archive: weak })
     }
 
+    pub fn rows_waiting(&self) -> usize {
+        let queue = lock(&self.shared.queue);
+        queue.rows.iter().filter(|row| row.log_index > queue.position).count()
+    }
+
     /// Visits each matching attempt that had ended at `at`, exactly once. The attempts of one job come
     /// oldest first if the query names jobs; there is no other order. Blocks.
     pub fn scan(

@@ -12,7 +12,6 @@ use berth_slurm::getopt::{Item, Opt, Parser};
 use berth_slurm::policy::find_named;
 use berth_slurm::text::quoted;
 
-use super::listing::NO_TRACE;
 use super::{Error, finish, print, print_version};
 
 const COMMAND: &str = "sacctmgr";
@@ -38,6 +37,7 @@ Settings     Priority, RawUsage=0, GrpJobs, GrpSubmitJobs, GrpTRES, GrpTRESMins,
 
   -i, --immediate          commit without asking
   -n, --noheader           print no header
+      --json               print JSON
   -p, --parsable           separate fields by |, and end each line with one
   -P, --parsable2          the same, without the last |
   -s, --associations       as withassoc
@@ -47,21 +47,23 @@ Settings     Priority, RawUsage=0, GrpJobs, GrpSubmitJobs, GrpTRES, GrpTRESMins,
   -V, --version            print the version";
 
 #[derive(Clone, Copy)]
-enum Flag {
+pub(super) enum Flag {
     Immediate,
     NoHeader,
+    Json,
     Parsable { ends_line: bool },
     Associations,
     Quiet,
     ReadOnly,
     Help,
     Version,
-    Verbose,
+    Harmless,
 }
 
-static OPTIONS: &[Opt<Flag>] = &[
+pub(super) static OPTIONS: &[Opt<Flag>] = &[
     Opt::flag("immediate", Flag::Immediate).short('i'),
     Opt::flag("noheader", Flag::NoHeader).short('n'),
+    Opt::flag("json", Flag::Json),
     Opt::flag("parsable", Flag::Parsable { ends_line: true }).short('p'),
     Opt::flag("parsable2", Flag::Parsable { ends_line: false }).short('P'),
     Opt::flag("associations", Flag::Associations).short('s'),
@@ -69,7 +71,7 @@ static OPTIONS: &[Opt<Flag>] = &[
     Opt::flag("readonly", Flag::ReadOnly).short('r'),
     Opt::flag("help", Flag::Help).short('h').also(&["usage"]),
     Opt::flag("version", Flag::Version).short('V'),
-    Opt::flag("verbose", Flag::Verbose).short('v'),
+    Opt::flag("verbose", Flag::Harmless).short('v'),
 ];
 
 /// `None` only lists.
@@ -93,6 +95,7 @@ const ENTITIES: [(&str, Entity); 6] = [
 struct Options {
     immediate: bool,
     no_header: bool,
+    json: bool,
     parsable: Option<bool>,
     with_associations: bool,
     quiet: bool,
@@ -111,13 +114,14 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
             Item::Option(given) => match given.opt.id {
                 Flag::Immediate => options.immediate = true,
                 Flag::NoHeader => options.no_header = true,
+                Flag::Json => options.json = true,
                 Flag::Parsable { ends_line } => options.parsable = Some(ends_line),
                 Flag::Associations => options.with_associations = true,
                 Flag::Quiet => options.quiet = true,
                 Flag::ReadOnly => options.read_only = true,
                 Flag::Help => return print(HELP),
                 Flag::Version => return print_version(),
-                Flag::Verbose => return Err(Error::unsupported(given.opt.long, NO_TRACE)),
+                Flag::Harmless => {}
             },
         }
     }

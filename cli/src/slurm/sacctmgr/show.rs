@@ -81,6 +81,6 @@ pub fn run(entity: Entity, words: &[String], options: &Options) -> Result<ExitCo
         (column.width, column.right) = (column.width.max(20), false);
     }
     let mut listing = Listing::new(Command::Sacct, "Problem talking to the database: ")?;
-    listing.no_header = options.no_header;
+    (listing.no_header, listing.json) = (options.no_header, options.json);
     listing.print_table(Table::Managed(table), layout, options.parsable)
 }

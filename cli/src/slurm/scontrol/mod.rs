@@ -21,6 +21,7 @@ use berth_slurm::{hostlist, input};
 use super::{Error, finish, print, print_version, read_line, require_this_cluster};
 
 const COMMAND: &str = "scontrol";
+const ONLY_RECORDS: &str = "only the records of scontrol show come as JSON";
 
 const HELP: &str = "\
 Usage: scontrol [OPTION...] [COMMAND]
@@ -50,19 +51,23 @@ Without a command, reads one from each line of input.
                                 StartTime, Duration[+-] or EndTime, Users[+-], Accounts[+-],
                                 Nodes, NodeCnt, CoreCnt, PartitionName, Flags[+-]
   delete ReservationName=NAME
-  show job|node|partition|reservation|licenses [NAME]
+  show job|step|node|partition|reservation|licenses [NAME]
   show config
   show hostnames [LIST]         one name a line; by default the nodes of this job
   show hostlist NAMES           fold names into a list; hostlistsorted sorts them first
   ping                          say which controllers answer
 
   -o, --oneliner                show each record on one line
+  -d, --details                 add the CPUs and GPUs of a job on each node
+      --json                    show records as JSON
   -h, --help                    print this help
   -V, --version                 print the version";
 
 #[derive(Clone, Copy)]
-enum Flag {
+pub(super) enum Flag {
     OneLine,
+    Details,
+    Json,
     Help,
     Version,
     Clusters,
@@ -71,7 +76,7 @@ enum Flag {
     Refused(&'static str),
 }
 
-static OPTIONS: &[Opt<Flag>] = &[
+pub(super) static OPTIONS: &[Opt<Flag>] = &[
     Opt::flag("oneliner", Flag::OneLine).short('o'),
     Opt::flag("help", Flag::Help).short('h').also(&["usage"]),
     Opt::flag("version", Flag::Version).short('V'),
@@ -82,7 +87,8 @@ static OPTIONS: &[Opt<Flag>] = &[
     Opt::flag("local", Flag::Harmless),
     Opt::flag("quiet", Flag::Harmless).short('Q'),
     Opt::flag("verbose", Flag::Harmless).short('v'),
-    Opt::flag("details", Flag::Refused("jobs are not given particular CPUs to show")).short('d'),
+    Opt::flag("details", Flag::Details).short('d'),
+    Opt::flag("json", Flag::Json),
     Opt::flag("federation", Flag::Refused("berth has no federation")),
     Opt::flag("sibling", Flag::Refused("berth has no federation")),
     Opt::value("uid", Flag::Refused("a command acts as the user who runs it")).short('u'),
@@ -99,28 +105,30 @@ pub fn main(args: Vec<OsString>) -> ExitCode {
 }
 
 fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
-    let (mut words, mut one_line, mut clusters) = (Vec::new(), false, None);
+    let (mut words, mut view) = (Vec::new(), show::View::default());
     for item in Parser::new(OPTIONS, args) {
         match item? {
             Item::Operand(word) => words.push(word.to_string_lossy().into_owned()),
             Item::Option(given) => match given.opt.id {
                 Flag::Help => return print(HELP),
                 Flag::Version => return print_version(),
-                Flag::Clusters => clusters = Some(given.text().into_owned()),
-                Flag::OneLine => one_line = true,
+                Flag::Clusters => view.clusters = Some(given.text().into_owned()),
+                Flag::OneLine => view.one_line = true,
+                Flag::Details => view.details = true,
+                Flag::Json => view.json = true,
                 Flag::Harmless => {}
                 Flag::Refused(why) => return Err(Error::unsupported(given.opt.long, why)),
             },
         }
     }
     match words.split_first() {
-        Some((word, args)) => execute(word, args, one_line, clusters),
-        None => read_commands(one_line, clusters),
+        Some((word, args)) => execute(word, args, &view),
+        None => read_commands(&view),
     }
 }
 
 /// Runs a command from each line of standard input, and fails in the end if any did.
-fn read_commands(one_line: bool, clusters: Option<String>) -> Result<ExitCode, Error> {
+fn read_commands(view: &show::View) -> Result<ExitCode, Error> {
     let mut code = ExitCode::SUCCESS;
     loop {
         if io::stdin().is_terminal() {
@@ -133,18 +141,19 @@ fn read_commands(one_line: bool, clusters: Option<String>) -> Result<ExitCode, E
         if matches!(unabbreviate(word, KEYWORDS.split(' ')), Some("exit" | "quit")) {
             return Ok(code);
         }
-        let outcome = finish(COMMAND, execute(word, args, one_line, clusters.clone()));
+        let outcome = finish(COMMAND, execute(word, args, view));
         if outcome != ExitCode::SUCCESS {
             code = outcome;
         }
     }
 }
 
-fn execute(word: &str, args: &[String], one_line: bool, clusters: Option<String>) -> Result<ExitCode, Error> {
+fn execute(word: &str, args: &[String], view: &show::View) -> Result<ExitCode, Error> {
     let keyword = unabbreviate(word, KEYWORDS.split(' '));
     // A query carries the names, and the cluster checks them.
-    clusters.as_deref().filter(|_| keyword != Some("show")).map(require_this_cluster).transpose()?;
+    view.clusters.as_deref().filter(|_| keyword != Some("show")).map(require_this_cluster).transpose()?;
     match keyword {
+        Some(keyword) if view.json && keyword != "show" => Err(Error::unsupported("json", ONLY_RECORDS)),
         Some("hold") => change::hold(args, false),
         Some("uhold" | "holdu") => change::hold(args, true),
         Some("release") => change::release(args),
@@ -156,7 +165,7 @@ fn execute(word: &str, args: &[String], one_line: bool, clusters: Option<String>
         Some("update") => change::update(args),
         Some("create") => reservation::create(args),
         Some("delete") => reservation::delete(args),
-        Some("show") => show(args, one_line, clusters.as_deref()),
+        Some("show") => show(args, view),
         Some(keyword @ ("ping" | "help" | "version")) if !args.is_empty() => Err(too_many(keyword)),
         Some("ping") => ping(),
         Some("help") => print(HELP),
@@ -177,10 +186,13 @@ fn too_many(keyword: &str) -> Error {
     Error::bare(format!("too many arguments for keyword:{keyword}"))
 }
 
-fn show(args: &[String], one_line: bool, clusters: Option<&str>) -> Result<ExitCode, Error> {
+fn show(args: &[String], view: &show::View) -> Result<ExitCode, Error> {
     let entity =
         args.first().and_then(|word| unabbreviate(word, ["hostlist", "hostlistsorted", "hostnames"]));
-    let Some(entity) = entity else { return show::run(args, one_line, clusters) };
+    let Some(entity) = entity else { return show::run(args, view) };
+    if view.json {
+        return Err(Error::unsupported("json", ONLY_RECORDS));
+    }
     let list = match args {
         [_, list] => list.clone(),
         [_] if entity == "hostnames" => ["SLURM_JOB_NODELIST", "SLURM_NODELIST"]

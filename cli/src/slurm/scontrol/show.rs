@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use berth_proto::query_request::Table;
 use berth_proto::{JobFilter, Names, QueueTable, SettingsTable, SortKey};
 use berth_slurm::format::{Command, Record};
-use berth_slurm::values::{parse_job_refs, split_list};
+use berth_slurm::values::{parse_job_refs, parse_step_ref, split_list};
 use berth_slurm::{SLURM_VERSION, hostlist};
 
 use super::too_many;
@@ -53,6 +53,14 @@ JobId={raw_id}{ ArrayJobId=?array_id}{ ArrayTaskId=?tasks}{ ArrayTaskThrottle=?t
    TresPerTask=?gres_per_task}{
    NtasksPerTRES=?tasks_per_gpu}
    ";
+
+const STEP: &str = "\
+StepId={id} UserId={uid} StartTime={start|Unknown}
+   State={accounted_state} Partition={partition} NodeList={node_list}
+   Nodes={accounted_nodes} CPUs={cpus} Tasks={step_tasks} Name={name} Network=(null)
+   TRES={allocated_tres|(null)}
+   ResvPorts=(null)
+   CPUFreqReq=Default";
 
 const NODE: &str = "\
 NodeName={node} CoresPerSocket={cores_per_socket}\x20
@@ -130,8 +138,18 @@ SelectTypeParameters    = {consumables}
 SlurmdTimeout           = {node_timeout} sec
 ";
 
+/// What the command's options ask of `show`.
+#[derive(Default)]
+pub struct View {
+    pub one_line: bool,
+    pub details: bool,
+    pub json: bool,
+    pub clusters: Option<String>,
+}
+
 /// `args` are an entity and perhaps a name, also written `entity=name`.
-pub fn run(args: &[String], one_line: bool, clusters: Option<&str>) -> Result<ExitCode, Error> {
+pub fn run(args: &[String], view: &View) -> Result<ExitCode, Error> {
+    let one_line = view.one_line;
     let (word, name) = match args {
         [] => return Err(Error::bare("too few arguments for keyword:show")),
         [word] => word.split_once('=').map_or((word.as_str(), None), |(word, name)| (word, Some(name))),
@@ -144,11 +162,15 @@ pub fn run(args: &[String], one_line: bool, clusters: Option<&str>) -> Result<Ex
     };
     let listing = |lead| {
         let mut listing = Listing::new(Command::Scontrol, lead)?;
-        listing.query.clusters = split_list(clusters.unwrap_or_default()).map(str::to_owned).collect();
+        listing.query.clusters =
+            view.clusters.iter().flat_map(|names| split_list(names)).map(str::to_owned).collect();
+        listing.json = view.json;
         Ok::<_, Error>(listing)
     };
     if is(&["jobs", "jobid"], 1) {
-        show_jobs(listing("slurm_load_jobs error: ")?, name, one_line)
+        show_jobs(listing("slurm_load_jobs error: ")?, name, view)
+    } else if is(&["steps"], 1) {
+        show_steps(listing("slurm_get_job_steps error: ")?, name, one_line)
     } else if is(&["nodes", "nodename"], 1) {
         let table = Table::Nodes(Names { names: hostlist::expand(name.unwrap_or_default())? });
         show(listing("slurm_load_node error: ")?, table, NODE, one_line)?;
@@ -168,27 +190,59 @@ pub fn run(args: &[String], one_line: bool, clusters: Option<&str>) -> Result<Ex
     }
 }
 
-fn show_jobs(mut listing: Listing, name: Option<&str>, one_line: bool) -> Result<ExitCode, Error> {
+fn show_jobs(mut listing: Listing, name: Option<&str>, view: &View) -> Result<ExitCode, Error> {
     let invalid =
         |error| Error::bare(format!("scontrol_print_job error: Invalid job id specified ({error})"));
     let jobs = name.map(parse_job_refs).transpose().map_err(invalid)?.unwrap_or_default();
     listing.query.filter = Some(JobFilter { jobs, ..JobFilter::default() });
     listing.query.order = vec![SortKey { field: "raw_id".to_owned(), descending: false }];
     let table = QueueTable { must_exist: name.is_some(), with_history: true, ..QueueTable::default() };
-    match (show(listing, Table::Queue(table), JOB, one_line)?, name) {
-        (0, Some(name)) => Err(Error::bare(format!("Job {name} not found")).on_stdout()),
-        (0, None) => print("No jobs in the system"),
-        _ => Ok(ExitCode::SUCCESS),
+    let mut template = JOB.to_owned();
+    if view.details {
+        template = template.replace("\n   RunTime=", "\n   DerivedExitCode={derived_exit_code}\n   RunTime=");
+        template = template.replace("\n   MinCPUsNode=", "{\n     ?placement}\n   MinCPUsNode=");
+    }
+    conclude(
+        show(listing, Table::Queue(table), &template, view.one_line)?,
+        "Job",
+        name,
+        "No jobs in the system",
+    )
+}
+
+fn show_steps(mut listing: Listing, name: Option<&str>, one_line: bool) -> Result<ExitCode, Error> {
+    let invalid =
+        |error| Error::bare(format!("slurm_get_job_steps error: Invalid job id specified ({error})"));
+    let steps = Vec::from_iter(name.and_then(parse_step_ref).transpose().map_err(invalid)?);
+    let job = name.and_then(|name| name.split('.').next());
+    let jobs = job.map(parse_job_refs).transpose().map_err(invalid)?.unwrap_or_default();
+    listing.query.filter = Some(JobFilter { jobs, ..JobFilter::default() });
+    let table = QueueTable { must_exist: name.is_some(), row_per_step: true, steps, ..QueueTable::default() };
+    conclude(
+        show(listing, Table::Queue(table), STEP, one_line)?,
+        "Job step",
+        name,
+        "No job steps in the system",
+    )
+}
+
+/// Says so if a listing in text has come out empty.
+fn conclude(is_blank: bool, noun: &str, name: Option<&str>, none: &str) -> Result<ExitCode, Error> {
+    match (is_blank, name) {
+        (true, Some(name)) => Err(Error::bare(format!("{noun} {name} not found")).on_stdout()),
+        (true, None) => print(none),
+        (false, _) => Ok(ExitCode::SUCCESS),
     }
 }
 
 fn show_reservations(listing: Listing, name: Option<&str>, one_line: bool) -> Result<ExitCode, Error> {
     let table = Table::Reservations(Names { names: name.into_iter().map(str::to_owned).collect() });
-    match (show(listing, table, RESERVATION, one_line)?, name) {
-        (0, Some(name)) => Err(Error::bare(format!("Reservation {name} not found")).on_stdout()),
-        (0, None) => print("No reservations in the system"),
-        _ => Ok(ExitCode::SUCCESS),
-    }
+    conclude(
+        show(listing, table, RESERVATION, one_line)?,
+        "Reservation",
+        name,
+        "No reservations in the system",
+    )
 }
 
 fn show_licenses(listing: Listing, name: Option<&str>, one_line: bool) -> Result<ExitCode, Error> {
@@ -197,30 +251,30 @@ fn show_licenses(listing: Listing, name: Option<&str>, one_line: bool) -> Result
     let template =
         ["LicenseName={name}", "Total={total} Used={used} Free={free} Reserved=0 Remote=no\n"].join(gap);
     match (print_records(listing, table, &template)?, name) {
-        (0, None) => print("No licenses configured in Slurm."),
+        (true, None) => print("No licenses configured in Slurm."),
         _ => Ok(ExitCode::SUCCESS),
     }
 }
 
-/// Returns how many records it printed.
-fn show(listing: Listing, table: Table, template: &str, one_line: bool) -> Result<usize, Error> {
+/// Returns whether it printed nothing.
+fn show(listing: Listing, table: Table, template: &str, one_line: bool) -> Result<bool, Error> {
     let template = if one_line { template.replace(NEW_LINE, " ") + "\n" } else { format!("{template}\n\n") };
     print_records(listing, table, &template)
 }
 
-fn print_records(mut listing: Listing, table: Table, template: &str) -> Result<usize, Error> {
+fn print_records(mut listing: Listing, table: Table, template: &str) -> Result<bool, Error> {
     let record = Record::new(template);
     listing.query.columns = record.fields();
     listing.query.table = Some(table);
-    let mut count = 0;
+    let mut is_blank = !listing.json;
     listing.print(
         |_, _| (),
         |out, row| {
             record.write(out, &listing.style, row);
-            count += 1;
+            is_blank = false;
         },
     )?;
-    Ok(count)
+    Ok(is_blank)
 }
 
 fn show_config(mut listing: Listing) -> Result<ExitCode, Error> {

@@ -1,0 +1,139 @@
+//! The figures behind every report, from the same rows as `sacct -X -D -T`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_proto::query_request::Table;
+use berth_proto::{AccountingTable, Entity, ManagedTable, Names};
+use berth_slurm::fields::Value;
+use berth_slurm::format::tres_parts;
+use berth_state::ROOT_ACCOUNT;
+
+use super::Request;
+use crate::slurm::Error;
+use crate::slurm::listing::Listing;
+
+/// Attempts that agree in all of this are added together.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Group {
+    pub account: String,
+    pub user: String,
+    pub tres: String,
+    /// How much of that resource each had.
+    pub size: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Amount {
+    pub attempts: u64,
+    /// Times the size.
+    pub seconds: u64,
+}
+
+#[derive(Default)]
+pub struct Usage {
+    pub cluster: String,
+    pub groups: BTreeMap<Group, Amount>,
+    /// The resources to report on.
+    pub tres: Vec<String>,
+    /// What the nodes have now.
+    pub capacity: BTreeMap<String, u64>,
+    /// How much of the period has passed.
+    pub elapsed_s: u64,
+    parents: BTreeMap<String, String>,
+}
+
+impl Usage {
+    pub(super) fn fetch(listing: &mut Listing, request: &Request) -> Result<Self, Error> {
+        let mut usage = Self::default();
+        usage.cluster = listing.visit(Table::Nodes(Names::default()), &["tres"], |row| {
+            let [Value::Tres { tres, billing }] = row else { return };
+            for (name, amount) in tres_parts(tres, *billing) {
+                *usage.capacity.entry(name.into()).or_default() += amount;
+            }
+        })?;
+        let tree = ManagedTable { entity: Entity::Association.into(), ..Default::default() };
+        listing.visit(Table::Managed(tree), &["Account,Acct", "ParentName"], |row| {
+            if let [Value::Indented(_, account), Value::Text(parent)] = row {
+                usage.parents.insert(account.to_string(), parent.to_string());
+            }
+        })?;
+        let table = AccountingTable {
+            duplicates: true,
+            without_steps: true,
+            truncate: true,
+            ..request.table.clone()
+        };
+        let until_ms = table.until_ms().min(listing.style.clock.now().timestamp().as_millisecond());
+        usage.elapsed_s = (until_ms / 1000 - table.since_ms() / 1000).max(0).unsigned_abs();
+        listing.query.filter = Some(request.filter.clone());
+        let columns = ["account", "user", "allocated_tres", "elapsed"];
+        listing.visit(Table::Accounting(table), &columns, |row| usage.add(row, request))?;
+        usage.choose_tres(request)?;
+        Ok(usage)
+    }
+
+    fn add(&mut self, row: &[Value], request: &Request) {
+        let [account, Value::Text(user), Value::Tres { tres, billing }, Value::Elapsed(seconds)] = row else {
+            return;
+        };
+        let account = if let Value::Text(name) = account { name } else { ROOT_ACCOUNT };
+        let is_wanted = |name: &str| request.accounts.iter().any(|wanted| wanted == name);
+        if !request.accounts.is_empty() && !self.lineage(account).any(is_wanted) {
+            return;
+        }
+        let parts = tres_parts(tres, *billing).into_iter();
+        for (name, size) in
+            parts.filter(|&(name, size)| size > 0 && (name == "cpu" || !request.tres.is_empty()))
+        {
+            let group = Group { account: account.into(), user: user.to_string(), tres: name.into(), size };
+            let amount = self.groups.entry(group).or_default();
+            amount.attempts += 1;
+            amount.seconds = amount.seconds.saturating_add(size.saturating_mul(*seconds));
+        }
+    }
+
+    fn choose_tres(&mut self, request: &Request) -> Result<(), Error> {
+        let known: BTreeSet<_> =
+            self.capacity.keys().chain(self.groups.keys().map(|group| &group.tres)).collect();
+        let is_unknown = |name: &&String| !known.contains(name) && !name.starts_with("license/");
+        self.tres = match &request.tres[..] {
+            [] => vec!["cpu".into()],
+            [only] if only == "all" => known.into_iter().cloned().collect(),
+            names => match names.iter().find(is_unknown) {
+                Some(name) => {
+                    return Err(Error::new(format!("No valid TRES given: the cluster has no {name}")));
+                }
+                None => names.to_vec(),
+            },
+        };
+        Ok(())
+    }
+
+    /// The account and those above it. One that is not on the books counts as just under the root.
+    pub fn lineage<'a>(&'a self, account: &'a str) -> impl Iterator<Item = &'a str> {
+        std::iter::successors(Some(account), |&name| {
+            (name != ROOT_ACCOUNT).then(|| self.parents.get(name).map_or(ROOT_ACCOUNT, String::as_str))
+        })
+    }
+
+    /// What the nodes could have given, in seconds.
+    pub fn reported(&self, tres: &str) -> u64 {
+        self.capacity.get(tres).map_or(0, |count| count.saturating_mul(self.elapsed_s))
+    }
+
+    /// The seconds of each reported resource, under each key that a group counts towards.
+    pub fn sums<'a, K: Ord, I: IntoIterator<Item = K>>(
+        &'a self,
+        keys: impl Fn(&'a Group) -> I,
+    ) -> BTreeMap<K, Vec<u64>> {
+        let mut sums = BTreeMap::new();
+        for (group, amount) in &self.groups {
+            let Some(place) = self.tres.iter().position(|name| *name == group.tres) else { continue };
+            for key in keys(group) {
+                let sum = &mut sums.entry(key).or_insert_with(|| vec![0u64; self.tres.len()])[place];
+                *sum = sum.saturating_add(amount.seconds);
+            }
+        }
+        sums
+    }
+}

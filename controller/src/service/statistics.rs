@@ -1,0 +1,37 @@
+//! This controller's part of the answer to `sdiag`. It needs no quorum.
+
+use berth_proto::{self as pb, JobState};
+use berth_state::Phase;
+use tonic::Status;
+
+use super::access::Speaker;
+use super::{Services, blocking};
+
+impl Services {
+    pub(super) async fn statistics(&self, speaker: &Speaker, reset: bool) -> Result<pb::Rows, Status> {
+        let at = self.replica.published();
+        if reset {
+            let user = Some(pb::User::clone(&*self.directory.user(speaker.user).await?));
+            let caller = pb::Caller { user, via_node: speaker.node(&at.state)?.map(|node| node.0) };
+            let allowed = at.state.check_administrator(&caller, "reset the statistics");
+            allowed.map_err(|refusal| Status::permission_denied(refusal.detail))?;
+            self.meter.reset(self.replica.now());
+        }
+        let (counted, history) = (self.meter.read(), self.replica.history().clone());
+        blocking(move || {
+            let state = &at.state;
+            let tasks = |job: &berth_state::Job| job.array.as_ref().map_or(1, |_| job.task_set().len());
+            let statistics = pb::Statistics {
+                rows_waiting: history.rows_waiting() as u64,
+                state_ms: state.time().0,
+                pending: state.in_phase(Phase::Pending).map(|job| tasks(job)).sum(),
+                running: state.in_phase(Phase::Active).filter(|job| job.state == JobState::Running).count()
+                    as u64,
+                ..counted
+            };
+            let cluster = state.site().name().into();
+            Ok(pb::Rows { statistics: Some(statistics.into()), cluster, ..Default::default() })
+        })
+        .await
+    }
+}
