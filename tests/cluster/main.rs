@@ -25,6 +25,7 @@ mod reservations;
 mod signals;
 mod step_limits;
 mod steps;
+mod tools;
 mod up_and_down;
 mod waiting;
 
