@@ -80,11 +80,18 @@ impl Local {
         Ok(Self { client, runtime, socket, patience, seen_agent: Cell::new(false) })
     }
 
-    /// Applies a write at most once, however often it has to be sent.
+    /// Applies a write at most once, however often it has to be sent. What the site's submit filter
+    /// has to say goes to stderr, as in Slurm.
     pub fn write(&self, kind: pb::write_request::Kind) -> Result<pb::Reply, Error> {
         let write = new_write(kind)?;
         let reply =
             self.retry(Effect::Writes, async |mut client| client.write(write.clone()).await)?.into_inner();
+        for note in &reply.notes {
+            let program = env::args_os().next().map(PathBuf::from).unwrap_or_default();
+            let level = if reply.refusals.is_empty() { "" } else { "error: " };
+            writeln!(io::stderr(), "{}: {level}{note}", program.file_name().unwrap_or_default().display())
+                .ok();
+        }
         match reply.refusals.iter().find(|refusal| refusal.cause() == pb::Cause::OutcomeUnknown) {
             Some(refusal) => Err(Error::OutcomeUnknown(refusal.detail.clone())),
             None => Ok(reply),

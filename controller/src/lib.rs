@@ -5,6 +5,7 @@
 //! before it is committed. Every read is answered from a published state, and takes no lock.
 
 mod directory;
+mod filter;
 mod forecast;
 mod leader;
 mod meter;
@@ -21,6 +22,7 @@ use berth_proto as pb;
 use berth_raft::{Replica, ReplicaOptions};
 use tokio::net::TcpListener;
 
+pub use crate::filter::{FilterError, check_filter};
 use crate::leader::Desk;
 use crate::service::Services;
 

@@ -39,6 +39,7 @@ pub fn text(cause: Cause) -> &'static str {
         Cause::NodesBusy => "Requested nodes are busy",
         Cause::StepCpus => "More processors requested than permitted",
         Cause::StepMemory => "Memory required by task is not available",
+        Cause::SiteRule => "Unspecified error",
         Cause::OverCapacity | Cause::Stale => "Resource temporarily unavailable",
     }
 }

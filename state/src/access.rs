@@ -44,7 +44,7 @@ impl Actor<'_> {
 }
 
 impl State {
-    fn is_administrator(&self, uid: u32) -> bool {
+    pub(crate) fn is_administrator(&self, uid: u32) -> bool {
         uid == 0 || uid == self.creator_uid
     }
 

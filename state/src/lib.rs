@@ -25,6 +25,7 @@ mod reason;
 mod requests;
 mod resources;
 mod select;
+mod sight;
 mod site;
 mod snapshot;
 mod steps;
@@ -54,6 +55,7 @@ pub use queue::{Class, Head, Line, Mark, News, Queue, Queues, Rank, Release, Tic
 pub use reason::Reason;
 pub use resources::{Amount, Fit, GPU, GRES_KINDS, Lack, Room, Shape, Sharing, features, largest};
 pub use select::{Matcher, check_references};
+pub use sight::Sight;
 pub use site::{
     Hardware, MAX_CPUS_PER_NODE, MAX_GPUS_PER_NODE, Partition, Site, check_node, threads_per_cpu_core,
 };

@@ -16,6 +16,7 @@ pub struct Site {
     pub settings: pb::Settings,
     pub policy: pb::SitePolicy,
     pub node_settings: pb::NodeSettings,
+    pub rules: pb::SiteRules,
     nodes: Vec<pb::NodeDef>,
     hardware: Vec<Hardware>,
     /// The first node of each class.
@@ -105,7 +106,7 @@ fn hardware(node: &pb::NodeDef) -> Result<Hardware, Refusal> {
 impl Site {
     /// Checks only what the state relies on. Readers of configuration give the helpful errors.
     pub fn new(site: pb::Site) -> Result<Self, Refusal> {
-        let pb::Site { name, settings, nodes, partitions, licenses, policy, node_settings } = site;
+        let pb::Site { name, settings, nodes, partitions, licenses, policy, node_settings, rules } = site;
         let node_settings = node_settings.unwrap_or_default();
         let node_ids: BTreeMap<_, _> =
             nodes.iter().map(|node| node.name.clone()).zip((0..).map(NodeId)).collect();
@@ -122,6 +123,7 @@ impl Site {
             settings,
             policy,
             node_settings,
+            rules: rules.unwrap_or_default(),
             nodes,
             hardware,
             node_ids,
@@ -261,6 +263,7 @@ impl From<&Site> for pb::Site {
             settings: Some(site.settings),
             policy: Some(site.policy.clone()),
             node_settings: Some(site.node_settings.clone()),
+            rules: Some(site.rules.clone()),
             nodes: site.nodes.clone(),
             partitions: site.partitions.iter().map(|partition| partition.def.clone()).collect(),
             licenses: site.licenses.clone(),

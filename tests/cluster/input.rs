@@ -109,7 +109,7 @@ fn a_bad_submission_names_its_cause_and_queues_nothing() {
         ("", 1, "Batch script is empty!"),
         ("true\n", 1, "does not look like a batch script"),
         ("#!/bin/sh\n#SBATCH -J two words\n", 255, "Invalid directive found in batch script: words"),
-        ("#!/bin/sh\n#PBS -l nodes=2\n", 1, "--ignore-pbs"),
+        ("#!/bin/sh\n#BSUB -n 2\n", 1, "--ignore-pbs"),
     ] {
         refuses(sbatch().arg(cluster.write("job.sh", script)), code, &[cause, "job.sh"]);
     }

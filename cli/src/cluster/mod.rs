@@ -1,5 +1,6 @@
 //! berth's own commands: the daemons, and a whole cluster on this machine.
 
+mod config;
 mod create;
 mod daemon;
 mod demo;
@@ -52,6 +53,9 @@ enum Command {
     /// Inspect the controllers
     #[command(subcommand)]
     Cluster(ClusterCommand),
+    /// Work with configuration files
+    #[command(subcommand)]
+    Config(config::Command),
     /// Replay a recorded workload through the scheduler, to try a policy
     Simulate(crate::simulate::Arguments),
 }
@@ -80,6 +84,7 @@ pub fn main() -> ExitCode {
         Ok(Command::Controller { config }) => daemon::controller(&config),
         Ok(Command::Agent { config }) => daemon::agent(&config),
         Ok(Command::Cluster(ClusterCommand::Status { json })) => status::run(json),
+        Ok(Command::Config(command)) => return slurm::finish("berth", config::run(command)),
         Ok(Command::Simulate(arguments)) => return slurm::finish("berth", crate::simulate::run(&arguments)),
         Err(error) => return misuse(&error),
     };

@@ -80,5 +80,7 @@ pub fn read_site(path: &Path) -> Result<pb::Site> {
     if path.extension().is_some_and(|extension| extension == "pb") {
         return pb::Site::decode(&*fs::read(path).at(path)?).map_err(|error| Error::unusable(path, error));
     }
-    Ok(berth_slurm::config::load(path)?)
+    let site = berth_slurm::config::load(path)?;
+    berth_controller::check_filter(&site).map_err(|error| Error::unusable(path, error))?;
+    Ok(site)
 }

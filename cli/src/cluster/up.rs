@@ -13,7 +13,7 @@ use nix::unistd::geteuid;
 
 use super::error::{Error, Result};
 use super::layout::{DIR_HELP, ENV, FORMAT, LOCK, Layout, Manifest, Plan};
-use super::{create, down, interrupt, start};
+use super::{create, down, interrupt, settings, start};
 use crate::slurm::warn;
 
 #[derive(clap::Args, Default)]
@@ -59,7 +59,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
 
 /// Makes the cluster if there is none, and starts what is not running. Returns the new processes.
 pub fn bring_up(layout: &Layout, arguments: &Arguments) -> Result<(Plan, Vec<Child>)> {
-    let site = arguments.config.as_deref().map(config::load).transpose()?;
+    let site = arguments.config.as_deref().map(settings::read_site).transpose()?;
     let manifest = Manifest {
         format: FORMAT,
         controllers: arguments.controllers.unwrap_or(3),

@@ -41,11 +41,17 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
     if let Some(information) = options.information {
         return inform(information, table::sbatch(), &USAGE);
     }
-    let (batch, header) = Batch::load(&options, operands)?;
+    let (batch, mut header) = Batch::load(&options, operands)?;
     let environment: Vec<_> = env::vars_os().collect();
     let mut given = header.options;
+    let after_directives = given.len();
     given.extend(options::from_environment(table::sbatch(), "SBATCH_", &environment));
     given.extend(flags);
+    if options.wrap.is_none() && given.iter().all(|(given, _)| given.opt.long != "ignore-pbs") {
+        let pbs = batch.script.pbs_header(&batch.name)?;
+        given.splice(after_directives..after_directives, pbs.options);
+        header.ignored.extend(pbs.ignored);
+    }
     let mut options = resolve(&given)?;
     if let Some(information) = options.information {
         return inform(information, table::sbatch(), &USAGE);
@@ -53,7 +59,7 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
     if let Some(line) = header.foreign_line.filter(|_| !options.ignore_pbs) {
         let advice = "use #SBATCH, or pass --ignore-pbs";
         return Err(Error::new(format!(
-            "{} line {line}: #PBS and #BSUB lines are not supported: {advice}",
+            "{} line {line}: #BSUB lines are not supported: {advice}",
             batch.name
         )));
     }

@@ -73,7 +73,7 @@ pub fn write(
         check_size(encoder.bytes() + entries.len() * size_of::<Entry>())
     };
     let unfinished = berth_state::UNFINISHED.map(i32::from).into();
-    let live = context.state.select(&pb::JobFilter { states: unfinished, ..any_state.clone() });
+    let live = source.select(&pb::JobFilter { states: unfinished, ..any_state.clone() });
     live.into_iter().try_for_each(|job| add(job))?;
     let query = HistoryQuery {
         uids: filter.uids.clone(),

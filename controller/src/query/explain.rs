@@ -25,7 +25,7 @@ pub fn answer(
         .map_err(|_| Status::invalid_argument("the time zone's offset is out of range"))?;
     let zone = TimeZone::get(&question.zone).unwrap_or_else(|_| TimeZone::fixed(offset));
     let estimate = |job: &Job| forecast.exact(source.at, now).start_of(job);
-    let explainer = Explainer::new(state, now, zone, &estimate);
+    let explainer = Explainer::new(state, now, zone, &estimate).seen_by(source.sight.clone());
     match question
         .kind
         .as_ref()
@@ -64,7 +64,7 @@ fn partition<'a>(site: &'a Site, name: &str) -> Result<Option<&'a Partition>, St
 fn job(explainer: &Explainer, source: Source, named: &pb::JobRef) -> Result<pb::Answer, Status> {
     let (state, filter) =
         (&source.at.state, pb::JobFilter { jobs: vec![named.clone()], ..Default::default() });
-    let (live, matcher) = (state.select(&filter), Matcher::new(state, &filter));
+    let (live, matcher) = (source.select(&filter), Matcher::new(state, &filter));
     // Attempts come oldest first, so the last one stays.
     let mut past = BTreeMap::new();
     if queue::may_have_past(state, &filter, live.len()) {

@@ -5,12 +5,14 @@ mod explain;
 mod order;
 mod output;
 mod policy;
+mod privacy;
 mod queue;
 mod site;
 
 use std::borrow::Cow;
 use std::cell::LazyCell;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use berth_proto as pb;
 use berth_proto::query_request::Table as Kind;
@@ -20,7 +22,7 @@ use berth_slurm::fields::{
     SHARE_FIELDS, SITE_FIELDS, Table,
 };
 use berth_slurm::text::{quoted, suggest};
-use berth_state::{Job, State, Time};
+use berth_state::{Job, JobId, Sight, State, Time};
 use berth_storage::{History, HistoryQuery, Published};
 use tonic::Status;
 
@@ -36,12 +38,13 @@ pub fn answer(
     request: &pb::QueryRequest,
     at: &Published,
     history: &History,
+    sight: &Sight,
     forecast: &Forecast,
     now: Time,
     mut emit: impl FnMut(pb::Rows) -> ControlFlow<()>,
 ) -> Result<(), Status> {
     let mut out = Output::new(at.state.site().name(), &mut emit);
-    let written = write(request, Source { at, history }, forecast, now.max(at.state.time()), &mut out);
+    let written = write(request, Source { at, history, sight }, forecast, now.max(at.state.time()), &mut out);
     match written.and_then(|()| out.flush()) {
         Ok(()) | Err(Stop::CallerLeft) => Ok(()),
         Err(Stop::Failed(status)) => Err(status),
@@ -57,6 +60,7 @@ fn write(
 ) -> Result<(), Stop> {
     let state = &source.at.state;
     check(request, state)?;
+    request.table.iter().try_for_each(|table| privacy::check(table, source.sight))?;
     let estimates = LazyCell::new(|| forecast.for_listing(source.at, now));
     let outlook = Prospects { outlook: Outlook::new(state), estimate: &|job| estimates.start_of(job) };
     let mut context = Context::new(state, now, &outlook, request.task_list_bytes);
@@ -81,21 +85,31 @@ fn write(
         Kind::Nodes(names) => site::write_nodes(state, now, &names.names, &site()?, out),
         Kind::Partitions(names) => site::write_partitions(state, now, &names.names, &site()?, out),
         Kind::Managed(table) => {
-            policy::write_managed(state, table, &Plan::new(MANAGED_FIELDS, request)?, out)
+            policy::write_managed(state, source.sight, table, &Plan::new(MANAGED_FIELDS, request)?, out)
         }
         Kind::Shares(table) => {
-            policy::write_shares(state, now, table, &Plan::new(SHARE_FIELDS, request)?, out)
+            policy::write_shares(state, source.sight, now, table, &Plan::new(SHARE_FIELDS, request)?, out)
         }
         Kind::Priorities(_) => {
-            policy::write_priorities(state, filter, &Plan::new(PRIORITY_FIELDS, request)?, out)
+            policy::write_priorities(source, filter, &Plan::new(PRIORITY_FIELDS, request)?, out)
         }
-        Kind::Reservations(names) => {
-            site::write_reservations(state, now, &names.names, &Plan::new(RESERVATION_FIELDS, request)?, out)
-        }
+        Kind::Reservations(names) => site::write_reservations(
+            state,
+            source.sight,
+            now,
+            &names.names,
+            &Plan::new(RESERVATION_FIELDS, request)?,
+            out,
+        ),
         Kind::Licenses(names) => {
             site::write_licenses(state, &names.names, &Plan::new(LICENSE_FIELDS, request)?, out)
         }
         Kind::Statistics(_) => Err(Status::invalid_argument("statistics are not in the state").into()),
+        Kind::Dump(_) => {
+            let lines = berth_slurm::policy::format_dump(state.site().name(), state.policy());
+            out.answer(pb::Answer { lines, figures: None });
+            Ok(())
+        }
         Kind::Settings(_) => site::write_settings(state, now, &site()?, out),
     }
 }
@@ -160,14 +174,45 @@ impl<T: Table> Plan<T> {
     }
 }
 
-/// Live state, and the history as of the same entry of the log.
+/// Live state, and the history as of the same entry of the log. Jobs are found only through this,
+/// which leaves out those that the reader may not see.
 #[derive(Clone, Copy)]
 struct Source<'a> {
     at: &'a Published,
     history: &'a History,
+    sight: &'a Sight,
 }
 
-impl Source<'_> {
+/// Fails unless there is such a job, and the reader may see it. Blocks.
+pub fn check_visible(id: JobId, at: &Published, history: &History, sight: &Sight) -> Result<(), Status> {
+    let source = Source { at, history, sight };
+    let jobs = vec![pb::JobRef { id: id.0, tasks: Vec::new() }];
+    let mut is_seen = source.knows(id);
+    if !is_seen {
+        source.scan(&HistoryQuery::of_jobs(&jobs), |_| {
+            is_seen = true;
+            Ok(())
+        })?;
+    }
+    is_seen.then_some(()).ok_or_else(|| Status::not_found(format!("there is no job {id}")))
+}
+
+impl<'a> Source<'a> {
+    fn select(self, filter: &pb::JobFilter) -> Vec<&'a Arc<Job>> {
+        let mut jobs = match self.sight.only_owner().filter(|_| filter.uids.is_empty()) {
+            Some(uid) => self.at.state.select(&pb::JobFilter { uids: vec![uid], ..filter.clone() }),
+            None => self.at.state.select(filter),
+        };
+        jobs.retain(|job| self.sight.job(job));
+        jobs
+    }
+
+    fn knows(self, id: JobId) -> bool {
+        let jobs = || vec![pb::JobRef { id: id.0, tasks: Vec::new() }];
+        let is_seen = || !self.select(&pb::JobFilter { jobs: jobs(), ..Default::default() }).is_empty();
+        self.at.state.knows(id) && (!self.sight.hides(pb::Private::Jobs) || is_seen())
+    }
+
     fn scan(
         self,
         query: &HistoryQuery,
@@ -177,7 +222,9 @@ impl Source<'_> {
             |cause: &dyn std::fmt::Display| Status::internal(format!("cannot read the history: {cause}"));
         let mut result = Ok(());
         let scanned = self.history.scan(self.at, query, |row| {
-            result = Job::try_from(row).map_err(|error| unreadable(&error)).and_then(&mut visit);
+            result = Job::try_from(row)
+                .map_err(|error| unreadable(&error))
+                .and_then(|job| if self.sight.job(&job) { visit(job) } else { Ok(()) });
             if result.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         });
         scanned.map_err(|error| unreadable(&error)).and(result)

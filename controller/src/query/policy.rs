@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_proto::{self as pb, Entity, JobState};
 use berth_slurm::fields::{Managed, ManagedRow, Priorities, PriorityRow, ShareRow, Shares};
-use berth_state::{AssociationView, ROOT_ACCOUNT, State, Time, Wanted, selects};
+use berth_state::{AssociationView, ROOT_ACCOUNT, Sight, State, Time, Wanted, selects};
 use tonic::Status;
 
-use super::{Output, Plan, Stop, order};
+use super::{Output, Plan, Source, Stop, order};
 
 /// How far to indent each row of a tree of which only some rows are shown: one more than its parent.
 #[derive(Default)]
@@ -56,13 +56,15 @@ fn with_associations<'a>(
 
 pub fn write_managed(
     state: &State,
+    sight: &Sight,
     table: &pb::ManagedTable,
     plan: &Plan<Managed>,
     out: &mut Output,
 ) -> Result<(), Stop> {
     let (registry, selection) = (state.policy().registry(), table.selection.clone().unwrap_or_default());
     let is_here = Wanted::new(&selection.clusters).has(&state.site().name().to_ascii_lowercase());
-    let views = associations(state, table, &selection);
+    let mut views = associations(state, table, &selection);
+    views.retain(|view| sight.association(view.def));
     let blank = ManagedRow { state, account: None, user: None, association: None, qos: None, indent: 0 };
     let mut by_name: BTreeMap<&str, Vec<_>> = BTreeMap::new();
     for view in &views {
@@ -114,12 +116,17 @@ pub fn write_managed(
                 .collect()
         }
     };
+    rows.retain(|row| {
+        row.account.is_none_or(|own| sight.account(&own.name))
+            && row.user.is_none_or(|own| sight.user(&own.name))
+    });
     rows.sort_by_key(|row| (row.account.map(|account| &account.name), row.user.map(|user| &user.name)));
     rows.iter().filter(|_| is_here).try_for_each(|row| out.row(&plan.columns, row))
 }
 
 pub fn write_shares(
     state: &State,
+    sight: &Sight,
     now: Time,
     table: &pb::SharesTable,
     plan: &Plan<Shares>,
@@ -127,7 +134,7 @@ pub fn write_shares(
 ) -> Result<(), Stop> {
     let (accounts, users, mut indents) =
         (Wanted::new(&table.accounts), Wanted::new(&table.users), Indents::default());
-    for view in &state.policy().shares(state.site(), now) {
+    for view in state.policy().shares(state.site(), now).iter().filter(|view| sight.usage(&view.def)) {
         let pb::Association { id, account, user, .. } = &view.def;
         if accounts.has(account) && if user.is_empty() { !table.only_users } else { users.has(user) } {
             let row =
@@ -141,17 +148,18 @@ pub fn write_shares(
 }
 
 pub fn write_priorities(
-    state: &State,
+    source: Source,
     filter: &pb::JobFilter,
     plan: &Plan<Priorities>,
     out: &mut Output,
 ) -> Result<(), Stop> {
+    let state = &source.at.state;
     if state.site().policy.multifactor.is_none() {
         return Err(Status::invalid_argument("the cluster has no multifactor priority").into());
     }
     let pending = pb::JobFilter { states: vec![JobState::Pending.into()], ..filter.clone() };
     let (wanted, mut rows) = (Wanted::new(&filter.partitions), Vec::new());
-    for job in state.select(&pending) {
+    for job in source.select(&pending) {
         let partitions = job.partitions().iter().filter(|name| wanted.has(name));
         rows.extend(
             partitions.filter_map(|name| PriorityRow::new(state, job, state.site().partition_named(name)?)),

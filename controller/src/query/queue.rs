@@ -20,8 +20,8 @@ pub fn write(
 ) -> Result<(), Stop> {
     let state = context.state;
     let matcher = Matcher::new(state, filter);
-    let live = state.select(filter);
-    let mut is_known = filter.jobs.iter().any(|named| state.knows(JobId(named.id)));
+    let live = source.select(filter);
+    let mut is_known = filter.jobs.iter().any(|named| source.knows(JobId(named.id)));
     // Attempts come oldest first, so the last one stays.
     let mut past = BTreeMap::new();
     if table.with_history && may_have_past(state, filter, live.len()) {

@@ -113,6 +113,7 @@ pub fn write_settings(state: &State, now: Time, plan: &Plan<Site>, out: &mut Out
 
 pub fn write_reservations(
     state: &State,
+    sight: &berth_state::Sight,
     now: Time,
     names: &[String],
     plan: &Plan<Reservations>,
@@ -120,6 +121,7 @@ pub fn write_reservations(
 ) -> Result<(), Stop> {
     let named = names.iter().filter_map(|name| state.reservation(name));
     let mut all: Vec<_> = named.chain(state.reservations().take_while(|_| names.is_empty())).collect();
+    all.retain(|def| sight.reservation(def));
     all.sort_by_key(|def| def.start_ms);
     all.into_iter().try_for_each(|def| out.row(&plan.columns, &ReservationRow { state, now, def }))
 }

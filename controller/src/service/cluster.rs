@@ -59,7 +59,8 @@ impl Cluster for Services {
         {
             self.complete(trial, &speaker, &at).await?;
         }
-        let rows = self.reads.stream(&self.replica, speaker.user.uid, query, at, stale_ms, call).await?;
+        let reader = (speaker.user.uid, self.sight(&speaker, &at.state).await?);
+        let rows = self.reads.stream(&self.replica, reader, query, at, stale_ms, call).await?;
         Ok(Response::new(ReceiverStream::new(rows)))
     }
 
@@ -68,6 +69,11 @@ impl Cluster for Services {
         let mut changes = self.replica.changes();
         let mut at = self.barrier().await?;
         speaker.check_may_read(&at.state)?;
+        let sight = self.sight(&speaker, &at.state).await?;
+        if sight.hides(pb::Private::Jobs) {
+            let (history, at) = (self.replica.history().clone(), at.clone());
+            blocking(move || crate::query::check_visible(id, &at, &history, &sight)).await?;
+        }
         let step = request.get_ref().step;
         while at.state.knows(id) || step.is_some() {
             let status = step.map_or_else(|| at.state.wait_status(id), |step| at.state.step_status(id, step));
@@ -106,7 +112,7 @@ impl Services {
         response
     }
 
-    async fn barrier(&self) -> Result<Arc<Published>, Status> {
+    pub(super) async fn barrier(&self) -> Result<Arc<Published>, Status> {
         self.replica.barrier().await.map_err(|cause| Status::unavailable(cause.to_string()))
     }
 
@@ -121,6 +127,7 @@ impl Services {
         let via_node = speaker.node(&at.state)?.map(|node| node.0);
         trial.caller = Some(pb::Caller { user: Some(pb::User::clone(&user)), via_node });
         let enqueue = trial.enqueue.get_or_insert_default();
+        self.filter_trial(enqueue, user, at).await?;
         let dependencies = enqueue.request.as_ref().and_then(|request| request.dependencies.clone());
         enqueue.past_jobs =
             past::for_dependencies(self.replica.history(), at.clone(), &dependencies.unwrap_or_default())
@@ -139,7 +146,12 @@ impl Services {
         };
         let user = self.directory.user(speaker.user).await?;
         let at = self.replica.published();
+        // A state from before the site was given would show no filter.
+        if !at.state.is_configured() {
+            return Err(Status::unavailable("the cluster is still being set up"));
+        }
         let via_node = speaker.node(&at.state)?.map(|node| node.0);
+        let (kind, notes) = self.filtered(kind, &user, via_node, &at).await?;
         let write = match kind {
             write_request::Kind::Change(mut change) => {
                 if let Some(pb::change::Kind::UpdateJobs(update)) = &mut change.kind {
@@ -168,6 +180,7 @@ impl Services {
         }
         reply
             .await
+            .map(|reply| pb::Reply { notes, ..reply })
             .map_err(|_| Status::unavailable("the leader was deposed before the request was committed"))
     }
 }

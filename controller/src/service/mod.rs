@@ -4,6 +4,7 @@ mod access;
 mod cluster;
 mod nodes;
 mod reads;
+mod rules;
 mod spelling;
 mod statistics;
 
@@ -19,6 +20,7 @@ use tonic::Status;
 
 use crate::OUT_OF_TOUCH;
 use crate::directory::Directory;
+use crate::filter::Filter;
 use crate::forecast::Forecast;
 use crate::leader::{Desk, Tenure};
 use crate::meter::Meter;
@@ -30,6 +32,7 @@ pub struct Services {
     desk: Desk,
     meter: Meter,
     directory: Directory,
+    filter: Filter,
     reads: Arc<reads::Reads>,
     streams_opened: Arc<AtomicU64>,
 }
@@ -42,6 +45,7 @@ impl Services {
             replica,
             desk,
             directory: Directory::default(),
+            filter: Filter::default(),
             reads: Arc::default(),
             streams_opened: Arc::default(),
         }

@@ -81,7 +81,7 @@ impl Reads {
     pub async fn stream(
         &self,
         replica: &Replica,
-        uid: u32,
+        (uid, sight): (u32, berth_state::Sight),
         request: pb::QueryRequest,
         at: Arc<Published>,
         stale_ms: Option<u64>,
@@ -115,7 +115,7 @@ impl Reads {
                 turn = take_turn();
                 ControlFlow::Continue(())
             };
-            let result = query::answer(&request, &at, &history, &forecast, now, emit);
+            let result = query::answer(&request, &at, &history, &sight, &forecast, now, emit);
             drop((turn, open, call));
             let cut_off = || Status::resource_exhausted("the listing was left unread while others waited");
             if let Some(status) = result.err().or_else(|| is_cut_off.then(cut_off)) {

@@ -111,7 +111,8 @@ impl Explainer<'_> {
     /// "job 7 (running) to succeed".
     fn dependency(&self, item: &pb::Dependency) -> String {
         let task = item.task.map(|task| format!("_{task}")).unwrap_or_default();
-        let other = self.state.job(JobId(item.job)).filter(|other| other.array.is_none());
+        let other =
+            self.state.job(JobId(item.job)).filter(|other| other.array.is_none() && self.sight.job(other));
         let state =
             other.map(|other| format!(" ({})", state_name(other.state).to_lowercase())).unwrap_or_default();
         let what = match item.kind() {

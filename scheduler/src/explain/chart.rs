@@ -119,7 +119,7 @@ impl Explainer<'_> {
         // Firm starts are listed however far off, and an array only by its next task.
         starts.sort_by_key(|&(start, firm, ..)| (!firm, start));
         let mut arrays = BTreeSet::new();
-        starts.retain(|(_, _, job, _)| arrays.insert(job.origin()));
+        starts.retain(|(_, _, job, _)| self.sight.job(job) && arrays.insert(job.origin()));
         starts.truncate(MAX_STARTS);
         starts.sort_by_key(|start| start.0);
         let starts = starts.into_iter().map(|(start, firm, job, shares)| pb::PlannedStart {

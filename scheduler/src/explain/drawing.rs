@@ -85,8 +85,12 @@ impl Explainer<'_> {
         let mut row: Vec<u8> = band.cells.iter().map(|cell| symbol(band, cell)).collect();
         let (job_of, mut at) = (|cell: &Cell| cell.largest.map(|(_, job)| job), 0);
         for run in band.cells.chunk_by(|a, b| job_of(a) == job_of(b)).filter(|_| band.nodes.len() == 1) {
-            let name =
-                run.first().and_then(job_of).and_then(|id| self.state.job(id)).map(|job| job.to_string());
+            let name = run
+                .first()
+                .and_then(job_of)
+                .and_then(|id| self.state.job(id))
+                .filter(|job| self.sight.job(job))
+                .map(|job| job.to_string());
             if let Some(name) = name.filter(|name| name.len() + 2 <= run.len()) {
                 overwrite(&mut row, at + 1, &name);
             }

@@ -58,10 +58,21 @@ impl Explainer<'_> {
             Phase::Active => self.running(job, &mut story),
             Phase::Ended => self.ended(job, &mut story),
         }
+        // All but the first line tells of the state of nodes and partitions.
+        let hides_site = self.sight.hides(pb::Private::Nodes) || self.sight.hides(pb::Private::Partitions);
+        if hides_site && !story.figures.nodes.is_empty() {
+            story.lines.truncate(1);
+            story.figures.nodes.clear();
+        }
         let figures = pb::JobFigures {
             state: job.state.into(),
             reason: Outlook::new(self.state).reason_text(job).into_owned(),
-            blocked_by: story.blocked_by.iter().filter(|&&id| id != job.id).map(|id| id.0).collect(),
+            blocked_by: story
+                .blocked_by
+                .iter()
+                .filter(|&&id| id != job.id && self.sees(id))
+                .map(|id| id.0)
+                .collect(),
             ..story.figures
         };
         Some(answer(story.lines, Figures::Job(figures)))

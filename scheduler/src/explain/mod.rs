@@ -29,7 +29,7 @@ mod words;
 use berth_proto::{self as pb, answer::Figures};
 use berth_slurm::hostlist;
 use berth_slurm::text::printable;
-use berth_state::{Job, JobId, NodeId, State, Time};
+use berth_state::{Job, JobId, NodeId, Sight, State, Time};
 use jiff::tz::TimeZone;
 
 use self::words::{Clock, list};
@@ -42,6 +42,7 @@ pub struct Explainer<'a> {
     state: &'a State,
     now: Time,
     clock: Clock,
+    sight: Sight,
     estimate: &'a dyn Fn(&Job) -> Option<Time>,
 }
 
@@ -54,7 +55,24 @@ impl<'a> Explainer<'a> {
         estimate: &'a dyn Fn(&Job) -> Option<Time>,
     ) -> Self {
         let now = now.max(state.time());
-        Self { state, now, clock: Clock { now, zone }, estimate }
+        Self { state, now, clock: Clock { now, zone }, sight: Sight::default(), estimate }
+    }
+
+    /// Jobs and reservations that the reader may not see are then counted, but not named.
+    pub fn seen_by(self, sight: Sight) -> Self {
+        Self { sight, ..self }
+    }
+
+    fn sees(&self, id: JobId) -> bool {
+        self.state.job(id).map_or(!self.sight.hides(pb::Private::Jobs), |job| self.sight.job(job))
+    }
+
+    fn reservation_name<'n>(&self, name: &'n str) -> &'n str {
+        if self.state.reservation(name).is_some_and(|def| !self.sight.reservation(def)) {
+            "(private)"
+        } else {
+            name
+        }
     }
 
     fn node_list(&self, nodes: impl IntoIterator<Item = NodeId>) -> String {
@@ -75,8 +93,14 @@ impl<'a> Explainer<'a> {
     /// "job 7", or "jobs 7, 8_1 and 9".
     fn jobs_named(&self, ids: impl IntoIterator<Item = JobId>) -> String {
         let name = |id| self.state.job(id).map_or_else(|| id.to_string(), |job| job.to_string());
-        let names: Vec<_> = ids.into_iter().map(name).collect();
-        format!("{} {}", if names.len() == 1 { "job" } else { "jobs" }, list(&names))
+        let (seen, hidden): (Vec<_>, Vec<_>) = ids.into_iter().partition(|&id| self.sees(id));
+        let names: Vec<_> = seen.into_iter().map(name).collect();
+        let named = format!("{} {}", if names.len() == 1 { "job" } else { "jobs" }, list(&names));
+        match (names.len(), hidden.len() as u64) {
+            (_, 0) => named,
+            (0, hidden) => words::count(hidden, "private job"),
+            (_, hidden) => format!("{named}, and {}", words::count(hidden, "private job")),
+        }
     }
 }
 

@@ -196,7 +196,8 @@ impl Explainer<'_> {
     pub(super) fn reserved_for<'c>(&self, claims: impl Iterator<Item = &'c Claim>) -> String {
         let describe = |due: &pb::Reservation| {
             let (start, end) = (Time(due.start_ms), Time(due.end_ms));
-            let what = if due.maintenance { format!("maintenance ({})", due.name) } else { due.name.clone() };
+            let name = self.reservation_name(&due.name);
+            let what = if due.maintenance { format!("maintenance ({name})") } else { name.into() };
             let from =
                 if start > self.now { format!(" from {}", self.clock.when(start)) } else { String::new() };
             let until = if end == Time::NEVER {
@@ -313,7 +314,7 @@ impl Explainer<'_> {
         story.blocked_by.extend(before.iter().filter_map(|claim| claim.job()));
         let last = before.iter().max_by_key(|claim| (claim.until, std::cmp::Reverse(claim.job())));
         let after = last.map(|claim| match &claim.holder {
-            Holder::Reservation(name) => format!(", when reservation {name} ends"),
+            Holder::Reservation(name) => format!(", when reservation {} ends", self.reservation_name(name)),
             Holder::Job { id, .. } => {
                 let runs = state.job(*id).is_some_and(|other| other.phase() == Phase::Active);
                 format!(", when {} {}", self.jobs_named([*id]), if runs { "ends" } else { "has run" })

@@ -21,6 +21,7 @@ pub(super) struct Draft {
     pub partitions: Vec<PartitionDef>,
     pub licenses: Vec<License>,
     pub node_settings: berth_proto::NodeSettings,
+    pub rules: berth_proto::SiteRules,
     node_places: HashMap<String, Place>,
     partition_places: HashMap<String, Place>,
     default_partition: Option<String>,
@@ -125,6 +126,7 @@ impl Draft {
         Ok(Site {
             node_settings: Some(self.node_settings),
             licenses: self.licenses,
+            rules: Some(self.rules),
             name,
             settings: Some(settings),
             nodes: self.nodes,

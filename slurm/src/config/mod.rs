@@ -4,8 +4,11 @@
 //! whole by one [`draft::Draft`]. A key that nothing reads is an error, never skipped.
 
 mod draft;
+mod import;
 mod native;
+mod omissions;
 mod policy;
+mod rules;
 mod running;
 mod section;
 mod selection;
@@ -13,6 +16,7 @@ mod slurm_conf;
 mod slurm_keys;
 mod slurm_lines;
 mod slurm_running;
+mod write;
 
 use std::fmt::Display;
 use std::path::Path;
@@ -21,6 +25,8 @@ use std::sync::Arc;
 use berth_proto::{NodeDef, PartitionDef, Settings, Site, UNLIMITED};
 
 pub use draft::parse_partition_state;
+pub use import::{Import, import};
+pub(crate) use rules::PRIVATE_DATA;
 
 use crate::text::printable;
 
@@ -38,6 +44,14 @@ const DEFAULT_PARTITION: &str = "batch";
 pub struct ConfigError {
     place: Place,
     cause: String,
+    key: Option<String>,
+}
+
+impl ConfigError {
+    /// The setting at fault, if it is one that could be left out.
+    pub fn key(&self) -> Option<&str> {
+        self.key.as_deref()
+    }
 }
 
 /// A file, and a line unless the whole file is meant.
@@ -57,7 +71,7 @@ impl Place {
     }
 
     fn error(&self, cause: impl Display) -> ConfigError {
-        ConfigError { place: self.clone(), cause: cause.to_string() }
+        ConfigError { place: self.clone(), cause: cause.to_string(), key: None }
     }
 }
 
@@ -72,13 +86,17 @@ impl Display for Place {
 pub fn load(path: impl AsRef<Path>) -> Result<Site, ConfigError> {
     let path = path.as_ref();
     let file = Place::of(path);
-    let text = crate::input::read_text(path, MAX_FILE_BYTES)
-        .map_err(|error| file.error(format!("cannot read the configuration: {error}")))?;
+    let text = read_file(&file)?;
     if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
         native::read(&text, &file)
     } else {
-        slurm_conf::read(&text, &file)
+        slurm_conf::read(&text, &file, &omissions::Omissions::default())
     }
+}
+
+fn read_file(file: &Place) -> Result<String, ConfigError> {
+    crate::input::read_text(&file.file, MAX_FILE_BYTES)
+        .map_err(|error| file.error(format!("cannot read the configuration: {error}")))
 }
 
 /// The site of a cluster with no configuration: one node, in a default partition. Its figures stand until
@@ -97,6 +115,7 @@ pub fn single_node(name: &str, cpus: u32, memory_mb: u64) -> Site {
     };
     Site {
         licenses: Vec::new(),
+        rules: Some(rules::defaults()),
         node_settings: Some(running::defaults()),
         name: DEFAULT_CLUSTER.to_owned(),
         settings: Some(default_settings()),

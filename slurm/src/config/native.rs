@@ -5,7 +5,9 @@ use toml::de::{DeTable, DeValue};
 
 use super::draft::{Draft, MAX_CPUS, Processors, parse_features, parse_partition_state, parse_site_licenses};
 use super::section::{Entry, Section};
-use super::{ConfigError, DEFAULT_CLUSTER, Place, default_partition, default_settings, policy, running};
+use super::{
+    ConfigError, DEFAULT_CLUSTER, Place, default_partition, default_settings, policy, rules, running,
+};
 use crate::hostlist;
 use crate::text::quoted;
 use crate::values::{
@@ -29,6 +31,7 @@ pub(super) fn read(text: &str, file: &Place) -> Result<Site, ConfigError> {
     let mut draft = Draft::default();
     draft.licenses = cluster.take("licenses", parse_site_licenses)?.unwrap_or_default();
     draft.node_settings = running::from_toml(&mut cluster, settings.memory_is_consumable)?;
+    draft.rules = rules::from_toml(&mut cluster, file)?;
     cluster.finish(GROUPS)?;
 
     for section in nodes? {
@@ -56,7 +59,7 @@ fn settings(section: &mut Section) -> Result<Settings, ConfigError> {
         memory_is_consumable: section
             .take("schedule_memory", parse_bool)?
             .unwrap_or(default.memory_is_consumable),
-        default_memory: section.default_memory(DEFAULT_MEMORY, positive_size)?,
+        default_memory: section.default_memory(DEFAULT_MEMORY, size_or_all)?,
         max_array_size: section
             .number("max_array_size", 0..=MAX_TASK_ID + 1)?
             .unwrap_or(default.max_array_size),
@@ -95,6 +98,7 @@ fn add_nodes(draft: &mut Draft, mut section: Section) -> Result<(), ConfigError>
     let mut gres = section.take("gres", parse_gres)?.unwrap_or_default();
     let gpu_files = section.take("gpu_files", running::device_files)?.unwrap_or_default();
     let weight = section.number("weight", 0..=u32::MAX)?.unwrap_or(1);
+    let detects = section.take("detect", parse_bool)?.unwrap_or(true);
     section.finish([])?;
 
     let missing = |key: &str| section.place.error(format!("these nodes need the key {key}"));
@@ -105,6 +109,9 @@ fn add_nodes(draft: &mut Draft, mut section: Section) -> Result<(), ConfigError>
         memory: memory_mb.is_none(),
         gpus: gres.iter().all(|gres| gres.name != berth_state::GPU),
     };
+    if !detects && (detect.cpus || detect.memory) {
+        return Err(missing(if detect.cpus { "cpus" } else { "memory" }));
+    }
     if !detect.cpus && processors.cores_per_socket.is_none() {
         processors.cpus.ok_or_else(|| missing("cpus"))?;
         processors.sockets.get_or_insert(1);
@@ -112,7 +119,7 @@ fn add_nodes(draft: &mut Draft, mut section: Section) -> Result<(), ConfigError>
     if !running::assign_files(&mut gres, "", &gpu_files) {
         return Err(section.place.error("gpu_files names more GPUs than gres does"));
     }
-    let (memory_mb, detect) = (memory_mb.unwrap_or(1), Some(detect));
+    let (memory_mb, detect) = (memory_mb.unwrap_or(1), detects.then_some(detect));
     let node = NodeDef { memory_mb, detect, features, gres, weight, ..processors.into_node(&section.place)? };
     draft.add_nodes(&section.place, names, &node)
 }
@@ -128,12 +135,16 @@ fn add_partition(draft: &mut Draft, mut section: Section, alone: bool) -> Result
         default_cpus_per_gpu: section.number("default_cpus_per_gpu", 1..=MAX_CPUS)?.unwrap_or(0),
         default_memory_per_gpu_mb: section.take("default_memory_per_gpu", positive_size)?.unwrap_or(0),
         max_time_s: section.take("max_time", positive_time)?.unwrap_or(UNLIMITED),
-        default_memory: section.default_memory(DEFAULT_MEMORY, positive_size)?,
+        default_memory: section.default_memory(DEFAULT_MEMORY, size_or_all)?,
         ..policy::partition(&mut section, 1, |key| key.toml)?
     };
     section.finish([])?;
     let name = name.ok_or_else(|| section.place.error("this partition needs the key name"))?;
     draft.add_partition(&section.place, PartitionDef { name, ..partition })
+}
+
+fn size_or_all(text: &str) -> Result<u64, ValueError> {
+    if text.eq_ignore_ascii_case("all") { Ok(0) } else { positive_size(text) }
 }
 
 /// A size with a unit, since a bare number could be bytes or MiB.

@@ -13,6 +13,11 @@ use crate::values::{ValueError, parse_bool, parse_duration, split_list};
 const PERIOD_S: u32 = 300;
 const WEEK_S: u32 = 7 * 86_400;
 
+pub(super) const ENROLMENTS: &[(&str, Enrolment)] =
+    &[("never", Enrolment::Never), ("where_defined", Enrolment::WhereDefined), ("always", Enrolment::Always)];
+pub(super) const PREEMPT_TYPES: &[(&str, PreemptType)] =
+    &[("none", PreemptType::None), ("partition", PreemptType::Partition), ("qos", PreemptType::Qos)];
+
 /// Nothing needs setting up, and whatever an operator does set holds.
 pub(super) fn default_policy() -> SitePolicy {
     SitePolicy {
@@ -117,24 +122,18 @@ pub(super) fn from_toml(section: &mut Section) -> Result<SitePolicy, ConfigError
         favor_small: weights.favor_small,
         ..Multifactor::default()
     };
-    let enrolments = [
-        ("never", Enrolment::Never),
-        ("where_defined", Enrolment::WhereDefined),
-        ("always", Enrolment::Always),
-    ];
-    let types =
-        [("none", PreemptType::None), ("partition", PreemptType::Partition), ("qos", PreemptType::Qos)];
-    let preempt_type = word(section, "preempt_by", &types)?.unwrap_or_default();
+    let preempt_type = word(section, "preempt_by", PREEMPT_TYPES)?.unwrap_or_default();
     let usual_mode = if preempt_type == PreemptType::None { PreemptMode::Off } else { PreemptMode::Requeue };
     let mut switch = |key, default| section.take(key, parse_bool).map(|value| value.unwrap_or(default));
+    let is_multifactor = switch("multifactor", weights != weightless)?;
     let policy = SitePolicy {
         enforce_limits: switch("enforce_limits", default.enforce_limits)?,
         enforce_qos: switch("enforce_qos", default.enforce_qos)?,
         deny_on_limit: switch("deny_on_limit", default.deny_on_limit)?,
         safe: switch("start_only_within_budget", default.safe)?,
         bill_largest: switch("bill_largest_resource", default.bill_largest)?,
-        enrolment: word(section, "require_account", &enrolments)?.map_or(default.enrolment, Into::into),
-        multifactor: Some(weights).filter(|weights| *weights != weightless),
+        enrolment: word(section, "require_account", ENROLMENTS)?.map_or(default.enrolment, Into::into),
+        multifactor: is_multifactor.then_some(weights),
         period_s: period(section, "priority_period", time)?,
         half_life_s: section.take("usage_half_life", time)?.unwrap_or(default.half_life_s),
         usage_reset: word(section, "usage_reset", USAGE_RESETS)?.unwrap_or_default().into(),

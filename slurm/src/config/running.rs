@@ -6,12 +6,13 @@ use berth_state::GPU;
 use super::ConfigError;
 use super::native::{finite_time, positive_size};
 use super::section::Section;
-use crate::values::{ValueError, parse_bool, parse_name};
+use crate::values::{ValueError, parse_bool, parse_name, parse_number};
 use crate::{hostlist, limits};
 
 pub(super) const HOOK_TIME_LIMIT_S: u32 = 600;
 pub(super) const CHECK_TIME_LIMIT_S: u32 = 60;
 const CHECK_INTERVAL_S: u32 = 300;
+const MAX_PERCENT: u32 = 1_000_000;
 const MAX_PATH_BYTES: usize = 256;
 
 pub(super) fn defaults() -> NodeSettings {
@@ -32,17 +33,29 @@ pub(super) fn defaults() -> NodeSettings {
 
 pub(super) fn from_toml(section: &mut Section, schedules_memory: bool) -> Result<NodeSettings, ConfigError> {
     let default = defaults();
-    let confines_cpus = section.take("confine_cpus", parse_bool)?.unwrap_or(true);
+    let cpus = section.take("confine_cpus", |text| match text {
+        "affinity" => Ok(CpuConfinement::Affinity),
+        _ => parse_bool(text)
+            .map(|confines| if confines { CpuConfinement::Cpuset } else { CpuConfinement::None }),
+    })?;
+    let swap_percent = section.take("swap_limit_percent", |text| {
+        (text != "unlimited").then(|| parse_number(text, 0..=MAX_PERCENT)).transpose()
+    })?;
     let hook_time_limit_s = section.take("hook_time_limit", period)?;
     let health_check = HealthCheck {
         program: section.take("health_check", path)?.unwrap_or_default(),
-        interval_s: section.take("health_check_interval", period)?.unwrap_or(CHECK_INTERVAL_S),
+        interval_s: section.take("health_check_interval", finite_time)?.unwrap_or(CHECK_INTERVAL_S),
         time_limit_s: section.take("health_check_time_limit", period)?.unwrap_or(CHECK_TIME_LIMIT_S),
-        drains: true,
+        drains: section.take("health_check_drains", parse_bool)?.unwrap_or(true),
     };
     let zero_or_size = |text: &str| if text == "0" { Ok(0) } else { positive_size(text) };
     Ok(NodeSettings {
-        cpus: if confines_cpus { default.cpus } else { CpuConfinement::None.into() },
+        cpus: cpus.map_or(default.cpus, Into::into),
+        memory_percent: section
+            .number("memory_limit_percent", 1..=MAX_PERCENT)?
+            .unwrap_or(default.memory_percent),
+        min_memory_mb: section.take("least_memory_limit", positive_size)?.unwrap_or(default.min_memory_mb),
+        swap_percent: swap_percent.unwrap_or(default.swap_percent),
         confine_memory: section.take("confine_memory", parse_bool)?.unwrap_or(schedules_memory),
         confine_devices: section.take("confine_devices", parse_bool)?.unwrap_or(true),
         private_tmp: section.take("private_tmp", path)?.unwrap_or_default(),
@@ -52,10 +65,9 @@ pub(super) fn from_toml(section: &mut Section, schedules_memory: bool) -> Result
         unkillable_s: section.take("unkillable_timeout", period)?.unwrap_or(default.unkillable_s),
         system_memory_mb: section.take("system_memory", zero_or_size)?,
         max_requeues: section.number("max_requeues", 0..=1_000_000)?.unwrap_or(default.max_requeues),
-        mail_program: section.take("mail_program", path)?.unwrap_or(default.mail_program.clone()),
+        mail_program: section.take("mail_program", path)?.unwrap_or(default.mail_program),
         mpi: section.take("mpi", crate::options::parse_mpi)?.unwrap_or_default().into(),
         mail_domain: section.take("mail_domain", parse_name)?.unwrap_or_default(),
-        ..default
     })
 }
 
@@ -98,7 +110,7 @@ pub(super) fn path(text: &str) -> Result<String, ValueError> {
 
 pub(super) fn limit_names(text: &str) -> Result<Vec<String>, ValueError> {
     let names = if text.is_empty() { Vec::new() } else { limits::parse(text)? };
-    Ok(names.into_iter().map(Into::into).collect())
+    Ok(limits::names().filter(|name| names.contains(name)).map(Into::into).collect())
 }
 
 pub(super) fn all_limits_but(text: &str) -> Result<Vec<String>, ValueError> {

@@ -21,6 +21,11 @@ impl Entry {
     pub fn is(&self, key: &str) -> bool {
         self.key.eq_ignore_ascii_case(key)
     }
+
+    /// An error that leaving this entry out would get past.
+    pub fn error(&self, cause: impl Display) -> ConfigError {
+        ConfigError { key: Some(self.key.clone()), ..self.place.error(cause) }
+    }
 }
 
 pub(super) struct Section {
@@ -43,7 +48,7 @@ impl Section {
     ) -> Result<Option<T>, ConfigError> {
         self.known.push(key);
         self.entries.extract_if(.., |entry| entry.is(key)).try_fold(None, |_, entry| {
-            parse(&entry.value).map(Some).map_err(|error| entry.place.error(format!("{key}: {error}")))
+            parse(&entry.value).map(Some).map_err(|error| entry.error(format!("{key}: {error}")))
         })
     }
 
@@ -81,6 +86,6 @@ impl Section {
     pub fn finish(&self, also_known: impl IntoIterator<Item = &'static str>) -> Result<(), ConfigError> {
         let Some(entry) = self.entries.first() else { return Ok(()) };
         let suggestion = suggest(&entry.key, self.known.iter().copied().chain(also_known));
-        Err(entry.place.error(format!("unknown key {}{suggestion}", quoted(&entry.key))))
+        Err(entry.error(format!("unknown key {}{suggestion}", quoted(&entry.key))))
     }
 }

@@ -5,10 +5,12 @@ use std::collections::{HashMap, HashSet};
 use berth_proto::{Memory, NodeDef, PartitionDef, Settings, Site, UNLIMITED, memory};
 
 use super::draft::{Draft, MAX_CPUS, Processors, parse_features, parse_partition_state, parse_site_licenses};
+use super::omissions::Omissions;
 use super::section::{Entry, Section};
 use super::selection::Selection;
 use super::{
-    ConfigError, DEFAULT_CLUSTER, Place, default_settings, policy, slurm_keys, slurm_lines, slurm_running,
+    ConfigError, DEFAULT_CLUSTER, Place, default_settings, policy, rules, slurm_keys, slurm_lines,
+    slurm_running,
 };
 use crate::hostlist;
 use crate::values::{
@@ -21,8 +23,8 @@ const MAX_NODE_SETS: usize = 1000;
 
 type NodeSets = HashMap<String, Vec<String>>;
 
-pub(super) fn read(text: &str, file: &Place) -> Result<Site, ConfigError> {
-    let mut lines = slurm_lines::read(text, file)?;
+pub(super) fn read(text: &str, file: &Place, omissions: &Omissions) -> Result<Site, ConfigError> {
+    let mut lines = slurm_lines::read(text, file, omissions)?;
     let [nodes, sets, partitions] = LINE_KINDS.map(|kind| {
         lines.extract_if(.., |line| line.first().is_some_and(|first| first.is(kind))).collect::<Vec<_>>()
     });
@@ -33,22 +35,24 @@ pub(super) fn read(text: &str, file: &Place) -> Result<Site, ConfigError> {
     draft.licenses = cluster.take("Licenses", parse_site_licenses)?.unwrap_or_default();
     let settings = settings(&mut cluster, selection)?;
     let policy = policy::from_slurm_conf(&mut cluster)?;
-    draft.node_settings = slurm_running::settings(&mut cluster, file)?;
+    draft.node_settings = slurm_running::settings(&mut cluster, file, omissions)?;
+    draft.rules = rules::from_slurm_conf(&mut cluster, file)?;
     for kind in LINE_KINDS {
         cluster
             .take(kind, |name| Err::<(), _>(ValueError::new(name, "in its place", "it must begin a line")))?;
     }
-    slurm_keys::finish(&mut cluster, slurm_keys::CLUSTER)?;
+    slurm_keys::finish(&mut cluster, slurm_keys::CLUSTER, omissions)?;
 
     for_each_with_defaults(nodes, |names, mut section| {
-        let node = node(&mut section)?;
+        let node = node(&mut section, omissions)?;
         let names = hostlist::expand(names).map_err(|error| section.place.error(error))?;
         draft.add_nodes(&section.place, names, &node)
     })?;
-    slurm_running::read_gres_conf(&mut draft, file)?;
+    slurm_running::read_gres_conf(&mut draft, file, omissions)?;
     let sets = node_sets(&mut draft, sets)?;
     for_each_with_defaults(partitions, |name, mut section| {
         let partition = partition(name, &mut section, &draft, &sets, selection)?;
+        slurm_keys::finish(&mut section, slurm_keys::PARTITION, omissions)?;
         draft.add_partition(&section.place, partition)
     })?;
     draft.finish(file, name.to_ascii_lowercase(), settings, policy)
@@ -117,7 +121,7 @@ fn for_each_with_defaults(
     Ok(())
 }
 
-fn node(section: &mut Section) -> Result<NodeDef, ConfigError> {
+fn node(section: &mut Section, omissions: &Omissions) -> Result<NodeDef, ConfigError> {
     let mut count = |key| section.number(key, 1..=MAX_CPUS);
     let (boards, sockets) = (count("Boards")?, count("Sockets")?.or(count("SocketsPerBoard")?));
     let processors = Processors {
@@ -130,7 +134,7 @@ fn node(section: &mut Section) -> Result<NodeDef, ConfigError> {
     let memory_mb = section.take("RealMemory", parse_memory)?.unwrap_or(1);
     let gres = section.take("Gres", parse_gres)?.unwrap_or_default();
     let weight = section.number("Weight", 0..=u32::MAX)?.unwrap_or(1);
-    slurm_keys::finish(section, slurm_keys::NODE)?;
+    slurm_keys::finish(section, slurm_keys::NODE, omissions)?;
     let features = features.unwrap_or_default();
     let node = NodeDef { memory_mb, features, gres, weight, ..processors.into_node(&section.place)? };
     if memory_mb == 0 {
@@ -195,6 +199,5 @@ fn partition(
         default_memory: section.default_memory(DEFAULT_MEMORY, default_size)?,
         ..policy::partition(section, priority, |key| key.slurm)?
     };
-    slurm_keys::finish(section, slurm_keys::PARTITION)?;
     Ok(partition)
 }

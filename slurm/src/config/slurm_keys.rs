@@ -4,24 +4,41 @@
 //! runs beside a job is refused, unless its value asks for nothing.
 
 use super::ConfigError;
+use super::omissions::Omissions;
 use super::section::Section;
 use crate::text::quoted;
 
-/// Keys separated by spaces. `Key=a|b` is accepted with one of those values, or an empty one.
+/// Keys separated by spaces. `Key=a|b` asks for nothing with one of those values, or an empty one.
 pub(super) struct Keys {
     names: &'static str,
-    /// Why the keys are refused. Without it they are dropped.
-    refusal: Option<&'static str>,
+    why: &'static str,
+    fate: Fate,
 }
 
-const fn dropped(names: &'static str) -> Keys {
-    Keys { names, refusal: None }
+#[derive(Clone, Copy, PartialEq)]
+enum Fate {
+    Dropped,
+    /// Restricts nobody but would be missed, so it is dropped only where the operator is told.
+    Missed,
+    Refused,
+}
+
+const fn dropped(why: &'static str, names: &'static str) -> Keys {
+    Keys { names, why, fate: Fate::Dropped }
+}
+
+const fn missed(why: &'static str, names: &'static str) -> Keys {
+    Keys { names, why, fate: Fate::Missed }
 }
 
 const fn refused(why: &'static str, names: &'static str) -> Keys {
-    Keys { names, refusal: Some(why) }
+    Keys { names, why, fate: Fate::Refused }
 }
 
+const DAEMONS: &str = "it is about how Slurm's own daemons run";
+const RECORDS: &str = "berth keeps its own history, and tracks processes itself";
+const TUNING: &str = "berth needs no such tuning";
+const DETAIL: &str = "it is a detail of something that berth lacks, or does in its own way";
 const ACCESS: &str = "berth cannot restrict access in this way";
 const LIMIT: &str = "berth cannot enforce this limit";
 const ORDER: &str = "berth cannot order, preempt or charge jobs in this way";
@@ -29,17 +46,18 @@ const HOOK: &str = "berth does not run this program or plugin";
 const BEHAVIOUR: &str = "berth cannot run jobs in this way";
 
 pub(super) const CLUSTER: &[Keys] = &[
-    // Where Slurm's daemons run, how they reach and trust each other, and where they log.
     dropped(
+        DAEMONS,
         "AuthAltParameters AuthAltTypes AuthInfo AuthType BackupAddr BackupController CommunicationParameters \
          ControlAddr ControlMachine CredType CryptoType DebugFlags LaunchType LogTimeFormat PluginDir RoutePlugin \
          SlurmctldAddr SlurmctldDebug SlurmctldHost SlurmctldLogFile SlurmctldParameters SlurmctldPidFile \
          SlurmctldPort SlurmctldPrimaryOffProg SlurmctldPrimaryOnProg SlurmctldSyslogDebug SlurmdDebug \
          SlurmdLogFile SlurmdParameters SlurmdPidFile SlurmdPort SlurmdSpoolDir SlurmdSyslogDebug SlurmdUser \
-         SlurmSchedLogFile SlurmSchedLogLevel SlurmUser SrunPortRange StateSaveLocation TmpFS",
+         SlurmSchedLogFile SlurmSchedLogLevel SlurmUser SrunPortRange StateSaveLocation TmpFS \
+         CertgenParameters CertgenType CertmgrParameters CertmgrType DataParserParameters HashPlugin TLSParameters TLSType",
     ),
-    // berth keeps its own history, and tracks processes itself.
     dropped(
+        RECORDS,
         "AccountingStorageBackupHost AccountingStorageExternalHost AccountingStorageHost AccountingStorageLoc \
          AccountingStorageParameters AccountingStoragePass AccountingStoragePort AccountingStorageTRES \
          AccountingStorageType AccountingStorageUser AccountingStoreFlags AccountingStoreJobComment \
@@ -48,14 +66,14 @@ pub(super) const CLUSTER: &[Keys] = &[
          JobAcctGatherType JobCompHost JobCompLoc JobCompParams JobCompPass JobCompPort JobCompUser MaxDBDMsgs \
          ProctrackType",
     ),
-    // Tuning.
     dropped(
+        TUNING,
         "BatchStartTimeout CompleteWait EioTimeout EpilogMsgTime FastSchedule GetEnvTimeout GroupUpdateForce \
          GroupUpdateTime KeepAliveTime MaxJobId MaxNodeCount MessageTimeout ReconfigFlags SchedulerParameters \
          SchedulerTimeSlice SlurmctldTimeout TCPTimeout TreeWidth",
     ),
-    // Details of features that are refused below, or that no job can ask for.
     dropped(
+        DETAIL,
         "AllowSpecResourcesUsage BcastExclude BcastParameters CpuFreqGovernors \
          FairShareDampeningFactor HealthCheckNodeState InactiveLimit \
          InteractiveStepOptions KillOnBadExit LaunchParameters MaxStepCount \
@@ -63,9 +81,9 @@ pub(super) const CLUSTER: &[Keys] = &[
          PrioritySiteFactorParameters PrologFlags RebootProgram ResumeFailProgram \
          ResumeProgram ResumeRate ResumeTimeout ScronParameters SuspendExcNodes SuspendExcParts \
          SuspendProgram SuspendRate SuspendTimeout SwitchParameters TaskPluginParam TopologyParam WaitTime \
-         X11Parameters",
+         SuspendExcStates X11Parameters",
     ),
-    refused(ACCESS, "DisableRootJobs=no MCSPlugin=mcs/none PrivateData=none UsePAM=0|no"),
+    refused(ACCESS, "DisableRootJobs=no MCSPlugin=mcs/none UsePAM=0|no"),
     refused(
         LIMIT,
         "MaxMemPerCPU=0|unlimited MaxMemPerNode=0|unlimited MaxTasksPerNode=512 OverTimeLimit=0 \
@@ -73,40 +91,45 @@ pub(super) const CLUSTER: &[Keys] = &[
          ResvOverRun=0 VSizeFactor=0",
     ),
     refused(ORDER, "PreemptExemptTime=0|-1|00:00:00 PrioritySiteFactorPlugin=site_factor/none TrackWCKey=no"),
-    refused(
+    refused(HOOK, "CliFilterPlugins PlugStackConfig PrEpPlugins=prep/script PrologSlurmctld"),
+    refused(BEHAVIOUR, "DownNodes FrontendName"),
+    missed(
         HOOK,
-        "BurstBufferType=burst_buffer/none CliFilterPlugins CoreSpecPlugin=core_spec/none EpilogSlurmctld \
-         JobCompType=jobcomp/none JobSubmitPlugins \
-         NodeFeaturesPlugins PlugStackConfig PowerPlugin=none PrEpPlugins=prep/script PrologSlurmctld \
-         ResvEpilog ResvProlog SlurmctldPlugstack SrunEpilog SrunProlog SwitchType=switch/none \
-         TopologyPlugin=topology/none UnkillableStepProgram",
+        "BurstBufferType=burst_buffer/none CoreSpecPlugin=core_spec/none EpilogSlurmctld JobCompType=jobcomp/none \
+         NodeFeaturesPlugins PowerPlugin=none ResvEpilog ResvProlog SlurmctldPlugstack SrunEpilog SrunProlog \
+         SwitchType=switch/none TopologyPlugin=topology/none UnkillableStepProgram",
     ),
-    refused(
+    missed(
         BEHAVIOUR,
-        "CpuFreqDef DependencyParameters DownNodes FederationParameters FirstJobId=1 FrontendName JobFileAppend=0 \
-         RequeueExit RequeueExitHold SuspendTime=-1|infinite|none",
+        "CpuFreqDef DependencyParameters FederationParameters JobFileAppend=0 RequeueExit RequeueExitHold \
+         SuspendTime=-1|infinite|none",
     ),
 ];
 
 pub(super) const NODE: &[Keys] = &[
-    dropped("BcastAddr CpuBind NodeAddr NodeHostname Port Reason TmpDisk"),
+    dropped(DETAIL, "BcastAddr CpuBind NodeAddr NodeHostname Port Reason TmpDisk"),
     refused(LIMIT, "CoreSpecCount=0 CpuSpecList MemSpecLimit=0"),
     refused("nodes start in service: drain them with scontrol", "State=unknown|idle"),
 ];
 
 pub(super) const PARTITION: &[Keys] = &[
-    dropped("CpuBind ResumeTimeout SuspendTimeout"),
-    refused(ACCESS, "AllocNodes=all DisableRootJobs=no ExclusiveUser=no Hidden=no ReqResv=no"),
+    dropped(DETAIL, "CpuBind ResumeTimeout SuspendTimeout"),
+    refused(
+        ACCESS,
+        "AllocNodes=all DisableRootJobs=no ExclusiveTopo=no ExclusiveUser=no Hidden=no ReqResv=no",
+    ),
     refused(
         LIMIT,
         "MaxCPUsPerNode=unlimited|infinite MaxMemPerCPU=0|unlimited MaxMemPerNode=0|unlimited \
-         OverTimeLimit=0|none",
+         MaxCPUsPerSocket=unlimited|infinite OverTimeLimit=0|none",
     ),
-    refused(BEHAVIOUR, "Alternate LLN=no SelectTypeParameters SuspendTime=-1|infinite|none"),
+    refused(BEHAVIOUR, "SelectTypeParameters"),
+    missed(BEHAVIOUR, "Alternate LLN=no PowerDownOnIdle=no SuspendTime=-1|infinite|none"),
 ];
 
 pub(super) const CGROUP: &[Keys] = &[
     dropped(
+        DETAIL,
         "AllowedDevicesFile CgroupAutomount CgroupMountpoint CgroupPlugin CgroupReleaseAgentDir EnableControllers \
          IgnoreSystemd IgnoreSystemdOnFailure MaxKmemPercent MemorySwappiness MinKmemSpace TaskAffinity",
     ),
@@ -114,12 +137,12 @@ pub(super) const CGROUP: &[Keys] = &[
 ];
 
 pub(super) const GRES: &[Keys] = &[
-    dropped("AutoDetect Count CPUs Flags Links"),
+    dropped(DETAIL, "AutoDetect Count CPUs Flags Links"),
     refused("berth confines one file for each GPU", "MultipleFiles"),
 ];
 
 pub(super) const JOB_CONTAINER: &[Keys] = &[
-    dropped("AutoBasePath"),
+    dropped(DETAIL, "AutoBasePath"),
     refused(HOOK, "InitScript"),
     refused("berth uses one BasePath on all nodes", "NodeName"),
 ];
@@ -128,33 +151,39 @@ pub(super) const JOB_CONTAINER: &[Keys] = &[
 const HIDDEN_LIMITS: &[&str] =
     &["max_array_tasks", "max_script_size", "max_submit_line_size", "overmemorykill"];
 
-/// Each key of a table, with the values that it may have and why others are refused.
-fn rows(table: &'static [Keys]) -> impl Iterator<Item = (&'static str, &'static str, Option<&'static str>)> {
+/// Each key of a table, with the values that ask for nothing.
+fn rows(table: &'static [Keys]) -> impl Iterator<Item = (&'static str, &'static str, &'static Keys)> {
     table.iter().flat_map(|keys| {
-        keys.names.split(' ').map(|row| {
+        keys.names.split(' ').map(move |row| {
             let (name, harmless) = row.split_once('=').unwrap_or((row, ""));
-            (name, harmless, keys.refusal)
+            (name, harmless, keys)
         })
     })
 }
 
 /// Drops or refuses whatever is left in `section`.
-pub(super) fn finish(section: &mut Section, table: &'static [Keys]) -> Result<(), ConfigError> {
+pub(super) fn finish(
+    section: &mut Section,
+    table: &'static [Keys],
+    omissions: &Omissions,
+) -> Result<(), ConfigError> {
     for entry in std::mem::take(&mut section.entries) {
         let value = entry.value.to_ascii_lowercase();
-        let Some((name, harmless, refusal)) = rows(table).find(|row| entry.is(row.0)) else {
+        let Some((name, harmless, keys)) = rows(table).find(|row| entry.is(row.0)) else {
             section.entries.push(entry);
             return section.finish(rows(table).map(|row| row.0));
         };
-        let hides_limit = value.split([',', '=']).any(|word| HIDDEN_LIMITS.contains(&word));
-        if let Some(why) = refusal.or(hides_limit.then_some(LIMIT))
-            && !value.is_empty()
-            && !harmless.split('|').any(|harmless| harmless == value)
-        {
-            return Err(entry
-                .place
-                .error(format!("{name}={} is not supported: {why}", quoted(&entry.value))));
+        let (fate, why) = match keys.fate {
+            _ if value.split([',', '=']).any(|word| HIDDEN_LIMITS.contains(&word)) => (Fate::Refused, LIMIT),
+            _ if value.is_empty() || harmless.split('|').any(|harmless| harmless == value) => {
+                (Fate::Dropped, "this value asks for nothing")
+            }
+            fate => (fate, keys.why),
+        };
+        if fate == Fate::Refused || fate == Fate::Missed && !omissions.are_listed {
+            return Err(entry.error(format!("{name}={} is not supported: {why}", quoted(&entry.value))));
         }
+        omissions.note(&entry.place, name, why);
     }
     Ok(())
 }

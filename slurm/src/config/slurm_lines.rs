@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::omissions::Omissions;
 use super::section::Entry;
 use super::{ConfigError, MAX_FILE_BYTES, Place};
 use crate::text::quoted;
@@ -10,7 +11,7 @@ const MAX_INCLUDES: usize = 10_000;
 const MAX_INCLUDE_DEPTH: usize = 32;
 
 /// The entries of each line that has any, with included files in their places.
-pub(super) fn read(text: &str, file: &Place) -> Result<Vec<Vec<Entry>>, ConfigError> {
+pub(super) fn read(text: &str, file: &Place, omissions: &Omissions) -> Result<Vec<Vec<Entry>>, ConfigError> {
     let mut reader = Reader {
         directory: file.file.parent().unwrap_or(Path::new("")),
         open: file.file.canonicalize().into_iter().collect(),
@@ -20,6 +21,8 @@ pub(super) fn read(text: &str, file: &Place) -> Result<Vec<Vec<Entry>>, ConfigEr
         includes: 0,
     };
     reader.read(text, file)?;
+    reader.lines.iter_mut().for_each(|line| line.retain_mut(|entry| omissions.keeps(entry)));
+    reader.lines.retain(|line| !line.is_empty());
     Ok(reader.lines)
 }
 
@@ -60,7 +63,11 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn add(&mut self, entries: Vec<Entry>) {
+    fn add(&mut self, mut entries: Vec<Entry>) {
+        // berth has neither, so the rest of such a line stands or falls with its first key.
+        if entries.first().is_some_and(|first| first.is("DownNodes") || first.is("FrontendName")) {
+            entries.truncate(1);
+        }
         if let Some(entry) = entries.iter().find(|entry| entry.is("ClusterName")) {
             self.cluster_name = entry.value.chars().take(64).collect::<String>().to_ascii_lowercase();
         }

@@ -6,6 +6,7 @@ use berth_proto::{CpuConfinement, HealthCheck, NodeDef, NodeSettings, Run};
 use berth_state::GPU;
 
 use super::draft::Draft;
+use super::omissions::Omissions;
 use super::running::{self, CHECK_TIME_LIMIT_S, all_limits_but, device_files, limit_names, path};
 use super::section::{Entry, Section};
 use super::{ConfigError, MAX_FILE_BYTES, Place, slurm_keys, slurm_lines};
@@ -13,7 +14,7 @@ use crate::hostlist;
 use crate::values::{ValueError, parse_bool, parse_name, parse_tasks, split_list};
 
 /// The lines of a file in the directory of `slurm.conf`. One that is missing has none.
-fn beside(file: &Place, name: &str) -> Result<(Place, Vec<Vec<Entry>>), ConfigError> {
+fn beside(file: &Place, name: &str, omissions: &Omissions) -> Result<(Place, Vec<Vec<Entry>>), ConfigError> {
     let path = file.file.with_file_name(name);
     let place = Place::of(&path);
     if path.symlink_metadata().is_err() {
@@ -21,11 +22,12 @@ fn beside(file: &Place, name: &str) -> Result<(Place, Vec<Vec<Entry>>), ConfigEr
     }
     let text = crate::input::read_text(&path, MAX_FILE_BYTES)
         .map_err(|error| place.error(format!("cannot read it: {error}")))?;
-    slurm_lines::read(&text, &place).map(|lines| (place, lines))
+    slurm_lines::read(&text, &place, omissions).map(|lines| (place, lines))
 }
 
-fn section_beside(file: &Place, name: &str) -> Result<Section, ConfigError> {
-    beside(file, name).map(|(place, lines)| Section::new(place, lines.into_iter().flatten().collect()))
+fn section_beside(file: &Place, name: &str, omissions: &Omissions) -> Result<Section, ConfigError> {
+    beside(file, name, omissions)
+        .map(|(place, lines)| Section::new(place, lines.into_iter().flatten().collect()))
 }
 
 /// The plugins in a list, without their prefix. Each must be one of `known`.
@@ -39,7 +41,11 @@ fn plugins(text: &str, prefix: &str, known: &[&str]) -> Result<Vec<String>, Valu
     Err(ValueError::new(text, "supported", format!("berth knows {}", known.join(", "))))
 }
 
-pub(super) fn settings(cluster: &mut Section, file: &Place) -> Result<NodeSettings, ConfigError> {
+pub(super) fn settings(
+    cluster: &mut Section,
+    file: &Place,
+    omissions: &Omissions,
+) -> Result<NodeSettings, ConfigError> {
     let default = running::defaults();
     let tasks = cluster.take("TaskPlugin", |text| plugins(text, "task/", &["affinity", "cgroup", "none"]))?;
     let has_task_plugin = |name: &str| tasks.iter().flatten().any(|plugin| plugin == name);
@@ -67,7 +73,7 @@ pub(super) fn settings(cluster: &mut Section, file: &Place) -> Result<NodeSettin
             .or(only)
             .unwrap_or_default(),
         hooks: Some(running::hooks(cluster, ["Prolog", "Epilog", "TaskProlog", "TaskEpilog"], hook_limit_s)?),
-        health_check: Some(health_check),
+        health_check: Some(health_check).filter(|check| !check.program.is_empty()),
         unkillable_s: cluster.number("UnkillableStepTimeout", 1..=65_533)?.unwrap_or(default.unkillable_s),
         max_requeues: cluster.number("MaxBatchRequeue", 0..=1_000_000)?.unwrap_or(default.max_requeues),
         mail_program: cluster.take("MailProg", path)?.unwrap_or(default.mail_program.clone()),
@@ -76,19 +82,27 @@ pub(super) fn settings(cluster: &mut Section, file: &Place) -> Result<NodeSettin
         ..default
     };
     if has_task_plugin("cgroup") {
-        read_cgroup_conf(&mut section_beside(file, "cgroup.conf")?, &mut settings)?;
+        read_cgroup_conf(&mut section_beside(file, "cgroup.conf", omissions)?, &mut settings, omissions)?;
     }
     if container.iter().flatten().any(|plugin| plugin == "tmpfs") {
-        let mut section = section_beside(file, "job_container.conf")?;
+        let mut section = section_beside(file, "job_container.conf", omissions)?;
         let base = section.take("BasePath", path)?.filter(|base| !base.is_empty());
-        slurm_keys::finish(&mut section, slurm_keys::JOB_CONTAINER)?;
+        slurm_keys::finish(&mut section, slurm_keys::JOB_CONTAINER, omissions)?;
         settings.private_tmp =
             base.ok_or_else(|| section.place.error("job_container/tmpfs needs BasePath"))?;
+    }
+    let plugstack = file.file.with_file_name("plugstack.conf");
+    if plugstack.exists() {
+        omissions.note(&Place::of(&plugstack), "this file", "berth runs no SPANK plugins");
     }
     Ok(settings)
 }
 
-fn read_cgroup_conf(section: &mut Section, settings: &mut NodeSettings) -> Result<(), ConfigError> {
+fn read_cgroup_conf(
+    section: &mut Section,
+    settings: &mut NodeSettings,
+    omissions: &Omissions,
+) -> Result<(), ConfigError> {
     let mut switch = |key| section.take(key, parse_bool).map(Option::unwrap_or_default);
     let (cores, memory) = (switch("ConstrainCores")?, switch("ConstrainRAMSpace")?);
     let (swap, devices) = (switch("ConstrainSwapSpace")?, switch("ConstrainDevices")?);
@@ -103,12 +117,16 @@ fn read_cgroup_conf(section: &mut Section, settings: &mut NodeSettings) -> Resul
     if cores {
         settings.set_cpus(CpuConfinement::Cpuset);
     }
-    slurm_keys::finish(section, slurm_keys::CGROUP)
+    slurm_keys::finish(section, slurm_keys::CGROUP, omissions)
 }
 
 /// Gives GPUs the files and sockets that `gres.conf` names. As in Slurm, a file beyond a node's count is not used.
-pub(super) fn read_gres_conf(draft: &mut Draft, file: &Place) -> Result<(), ConfigError> {
-    let (_, lines) = beside(file, "gres.conf")?;
+pub(super) fn read_gres_conf(
+    draft: &mut Draft,
+    file: &Place,
+    omissions: &Omissions,
+) -> Result<(), ConfigError> {
+    let (_, lines) = beside(file, "gres.conf", omissions)?;
     let places: HashMap<String, usize> = draft.node_names().into_iter().zip(0..).collect();
     for entries in lines {
         let mut line = Section::new(entries.first().map_or(file, |entry| &entry.place).clone(), entries);
@@ -116,7 +134,7 @@ pub(super) fn read_gres_conf(draft: &mut Draft, file: &Place) -> Result<(), Conf
         let (name, of_type) = (line.text("Name")?, line.text("Type")?.unwrap_or_default());
         let files = line.take("File", device_files)?.unwrap_or_default();
         let cores = line.take("Cores", parse_tasks)?.unwrap_or_default();
-        slurm_keys::finish(&mut line, slurm_keys::GRES)?;
+        slurm_keys::finish(&mut line, slurm_keys::GRES, omissions)?;
         if files.is_empty() {
             continue;
         }

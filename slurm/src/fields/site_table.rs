@@ -215,6 +215,16 @@ pub static SITE_FIELDS: &[Field<Site>] = &[
     field("max_jobs", |g| Value::number(g.settings().max_jobs)),
     field("min_job_age", |g| Value::number(g.settings().min_job_age_s)),
     field("next_job_id", |g| Value::number(g.state.last_job_id().0.saturating_add(1))),
+    field("first_job_id", |g| Value::number(g.state.site().rules.first_job_id)),
+    field("submit_plugins", |g| {
+        if g.state.site().rules.submit_filter.is_empty() { Value::Absent } else { Value::text("lua") }
+    }),
+    field("private_data", |g| {
+        let kinds = g.state.site().rules.private_data();
+        let words: Vec<_> =
+            kinds.map(|kind| crate::policy::word_for(Some(kind), crate::config::PRIVATE_DATA)).collect();
+        if words.is_empty() { Value::Absent } else { Value::text(words.join(",")) }
+    }),
     field("return_to_service", |g| Value::number(g.settings().return_to_service)),
     field("consumables", |g| {
         let unit = if g.settings().whole_cores { "CORE" } else { "CPU" };

@@ -4,7 +4,8 @@ use berth_proto::{self as pb, Entity, LimitKind, PreemptMode, UNLIMITED};
 
 use super::find_named;
 use super::values::{
-    ADMIN_LEVELS, PREEMPT_MODES, QOS_FLAGS, parse_amount, parse_millionths, parse_word, tres_items,
+    ADMIN_LEVELS, PREEMPT_MODES, QOS_FLAGS, format_tres, parse_amount, parse_millionths, parse_word,
+    tres_items,
 };
 use crate::values::{ValueError, parse_duration, parse_number, split_list};
 
@@ -151,6 +152,22 @@ pub fn edit(
         Setting::RawUsage => edits.reset_usage = parse_number(text, 0..=0)? == 0,
     }
     Ok(names.split(',').next().unwrap_or(names))
+}
+
+/// The settings that give these limits, under their longest names.
+pub(super) fn limit_settings(entity: Entity, limits: &[pb::Limit]) -> Vec<(&'static str, String)> {
+    let setting = |&(names, _, setting): &(&'static str, &[Entity], Setting)| {
+        let of = |kind| limits.iter().filter(move |limit| limit.kind() == kind);
+        let text = match setting {
+            Setting::Amount(kind, "") | Setting::Wall(kind) => of(kind).next()?.value().to_string(),
+            Setting::Tres(kind) => {
+                format_tres(of(kind).map(|limit| (limit.tres.as_str(), limit.value())), false)
+            }
+            _ => return None,
+        };
+        names.split(',').max_by_key(|name| name.len()).zip(Some(text).filter(|text| !text.is_empty()))
+    };
+    SETTINGS.iter().filter(|(_, entities, _)| entities.contains(&entity)).filter_map(setting).collect()
 }
 
 fn limit(kind: LimitKind, tres: String, value: Option<u64>) -> pb::Limit {

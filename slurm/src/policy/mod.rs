@@ -1,9 +1,11 @@
 //! Slurm's words for accounts, QOS, limits and the policy of a partition, read and written.
 
+mod dump;
 mod edits;
 mod partition;
 mod values;
 
+pub use dump::{LineError, format_dump, parse_dump, parse_usage};
 pub use edits::{edit, is_edit};
 pub use partition::{PARTITION_KEYS, PartitionKey};
 pub use values::{

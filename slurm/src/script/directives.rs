@@ -10,7 +10,7 @@ use crate::options::{Given, OptionError, Source, table};
 #[derive(Default)]
 pub struct Header {
     pub options: Vec<(Given, Source)>,
-    /// The first line meant for another scheduler, which Slurm would translate.
+    /// The first `#BSUB` line, which Slurm would translate.
     pub foreign_line: Option<usize>,
     pub ignored: Vec<Ignored>,
 }
@@ -22,6 +22,8 @@ pub enum Ignored {
     Indented(usize),
     #[error("line {0}: #SBATCH is ignored, because it follows the first command, on line {1}")]
     Late(usize, usize),
+    #[error("line {0}: #PBS {1} has no effect, as in Slurm")]
+    Idle(usize, String),
 }
 
 impl Script {
@@ -48,13 +50,20 @@ impl Script {
 }
 
 fn is_foreign(line: &[u8]) -> bool {
-    let options = line.strip_prefix(b"#PBS").or(line.strip_prefix(b"#BSUB"));
-    options.is_some_and(|options| options.trim_ascii_start().starts_with(b"-"))
+    line.strip_prefix(b"#BSUB").is_some_and(|options| options.trim_ascii_start().starts_with(b"-"))
 }
 
 /// Each line is parsed by itself, so that an option with no value cannot swallow the next line's.
 fn parse(name: &str, line: usize, text: &[u8]) -> Result<Vec<(Given, Source)>, OptionError> {
     let words = split_words(text).ok_or_else(|| error(name, line, "a quotation mark is not closed"))?;
+    from_words(name, line, words)
+}
+
+pub(super) fn from_words(
+    name: &str,
+    line: usize,
+    words: Vec<OsString>,
+) -> Result<Vec<(Given, Source)>, OptionError> {
     let options = Parser::new(table::sbatch(), words).map(|item| {
         match item.map_err(|cause| error(name, line, cause))? {
             Item::Option(given) if given.opt.long == "wrap" => {
@@ -67,7 +76,7 @@ fn parse(name: &str, line: usize, text: &[u8]) -> Result<Vec<(Given, Source)>, O
     options.collect()
 }
 
-fn error(name: &str, line: usize, cause: impl std::fmt::Display) -> OptionError {
+pub(super) fn error(name: &str, line: usize, cause: impl std::fmt::Display) -> OptionError {
     OptionError { message: format!("{name} line {line}: {cause}"), exit_code: OptionError::USAGE }
 }
 

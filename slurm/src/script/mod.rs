@@ -2,6 +2,7 @@
 
 mod directives;
 mod line_ends;
+mod pbs;
 
 pub use directives::{Header, Ignored, split_words};
 

@@ -5,6 +5,7 @@ mod features;
 mod formats;
 mod fuzz;
 mod hostlist;
+mod import;
 mod options;
 mod policy;
 mod script;

@@ -21,6 +21,11 @@ impl State {
         self.select(filter).into_iter().map(|job| (job.clone(), matcher.tasks(job))).collect()
     }
 
+    fn whose(&self, job: &Job) -> String {
+        let is_private = self.site.rules.private_data().any(|kind| kind == pb::Private::Jobs);
+        format!("the job belongs to {}", if is_private { "another user" } else { &job.owner.name })
+    }
+
     /// The records that a reference names, if the actor may change them.
     fn resolve(&self, actor: &Actor, named: &pb::JobRef) -> Result<Vec<Target>, Refusal> {
         let targets = self.targets(&pb::JobFilter { jobs: vec![named.clone()], ..Default::default() });
@@ -31,9 +36,7 @@ impl State {
         };
         match targets.first() {
             None => Err(Refusal::new(Cause::InvalidJob, "the queue holds no such job")),
-            Some((job, _)) if !actor.may_change(job) => {
-                Err(Refusal::new(Cause::Denied, format!("the job belongs to {}", job.owner.name)))
-            }
+            Some((job, _)) if !actor.may_change(job) => Err(Refusal::new(Cause::Denied, self.whose(job))),
             Some(_) if targets.iter().any(is_shredded) => {
                 Err(Refusal::new(Cause::OverCapacity, "the array is in too many pieces to name part of it"))
             }
@@ -129,6 +132,11 @@ impl Step<'_> {
             Kind::DeleteReservation(name) => self.delete_reservation(actor, name).map(|()| Vec::new())?,
             Kind::UpdateNodes(update) => self.update_nodes(actor, update).map(|()| Vec::new())?,
             Kind::UpdatePartition(update) => self.update_partition(actor, update).map(|()| Vec::new())?,
+            Kind::Refused(refusal) => return Err(refusal.clone()),
+            Kind::Load(load) => {
+                managed = Some(Box::new(self.state.load(actor, load)?));
+                Vec::new()
+            }
             Kind::Manage(manage) => {
                 managed = Some(Box::new(self.state.manage(actor, manage)?));
                 Vec::new()

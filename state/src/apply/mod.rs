@@ -165,6 +165,7 @@ impl Step<'_> {
         }
         self.state.install(Site::new(configure.site.clone().unwrap_or_default())?);
         self.state.creator_uid = configure.creator_uid;
+        self.state.last_job_id = self.state.site.rules.first_job_id.saturating_sub(1);
         self.state.found_policy();
         Ok(())
     }

@@ -106,6 +106,24 @@ impl Policy {
         self.rules.users.get(user).map_or(pb::AdminLevel::None, |user| user.level)
     }
 
+    /// A user's default account, and their default QOS in `account`, or in that one if it is empty.
+    pub fn defaults_of(&self, user: &str, account: &str) -> (&str, &str) {
+        let Some(user) = self.rules.users.get(user) else { return ("", "") };
+        let seat = user.seats.get(if account.is_empty() { user.default_account.as_str() } else { account });
+        let at = seat.and_then(|&seat| self.rules.seats.get(seat)?.anywhere);
+        (&user.default_account, at.map_or("", |at| &self.rules.associations[at].default_qos))
+    }
+
+    /// The accounts that a user is in, with all those above them.
+    pub(crate) fn accounts_over(&self, user: &str) -> std::collections::BTreeSet<String> {
+        let rules = &self.rules;
+        let own = rules.users.get(user).into_iter().flat_map(|user| user.seats.keys());
+        let upward = |name| {
+            std::iter::successors(rules.accounts.get(name).copied(), |&at| rules.associations[at].parent)
+        };
+        own.flat_map(upward).map(|at| rules.registry.associations[at].account.clone()).collect()
+    }
+
     /// The accounts that a user coordinates, with all those beneath them.
     pub fn coordinated_by(&self, user: &str) -> Vec<String> {
         let rules = &self.rules;

@@ -16,6 +16,7 @@ use super::words::{select, split};
 use super::{COMMAND, Options};
 use crate::slurm::{Error, print, uid_of, warn};
 
+pub const NO_DATABASE: &str = "Problem talking to the database: ";
 const ANSWER_MS: u16 = 30_000;
 
 /// By full name, as the caller gave them.
@@ -24,7 +25,7 @@ type Settings<'a> = BTreeMap<&'static str, &'a str>;
 pub fn run(verb: Verb, entity: Entity, words: &[String], options: &Options) -> Result<ExitCode, Error> {
     let (manage, settings) = parse(verb, entity, words)?;
     let asks = !options.immediate;
-    let done = send(pb::Manage { dry_run: asks, ..manage.clone() })?;
+    let done = send(change::Kind::Manage(pb::Manage { dry_run: asks, ..manage.clone() }.into()))?;
     if done.names.is_empty() && done.associations.is_empty() {
         let nothing = match (verb, entity) {
             (Verb::Add, Entity::Cluster) => {
@@ -54,7 +55,7 @@ pub fn run(verb: Verb, entity: Entity, words: &[String], options: &Options) -> R
         return print(" Changes Discarded");
     }
     if asks {
-        send(manage)?;
+        send(change::Kind::Manage(manage.into()))?;
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -91,10 +92,10 @@ fn parse(verb: Verb, entity: Entity, words: &[String]) -> Result<(pb::Manage, Se
     ))
 }
 
-fn send(manage: pb::Manage) -> Result<pb::Managed, Error> {
-    let change = pb::Change { kind: Some(change::Kind::Manage(Box::new(manage))) };
+pub fn send(kind: change::Kind) -> Result<pb::Managed, Error> {
+    let change = pb::Change { kind: Some(kind) };
     let reply = Local::connect().and_then(|cluster| cluster.write(write_request::Kind::Change(change)));
-    let reply = reply.map_err(|error| Error::cluster("Problem talking to the database: ", error))?;
+    let reply = reply.map_err(|error| Error::cluster(NO_DATABASE, error))?;
     match reply.refusals.first() {
         Some(refusal) if refusal.cause() == Cause::Denied => Err(Error::new(refusal::describe(refusal))),
         Some(refusal) => Err(Error::new(&refusal.detail)),
@@ -103,7 +104,7 @@ fn send(manage: pb::Manage) -> Result<pb::Managed, Error> {
 }
 
 /// With nobody to answer, the command fails: a script that lacks `-i` must not seem to have worked.
-fn is_confirmed() -> Result<bool, Error> {
+pub fn is_confirmed() -> Result<bool, Error> {
     io::stdout().write_all(b"Would you like to commit changes? (You have 30 seconds to decide)\n(N/y): ")?;
     io::stdout().flush()?;
     let (stdin, mut answer) = (io::stdin(), String::new());

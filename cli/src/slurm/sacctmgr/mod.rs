@@ -1,6 +1,7 @@
 //! `sacctmgr`: accounts, users, associations, coordinators and QOS.
 
 mod change;
+mod files;
 mod show;
 mod words;
 
@@ -15,6 +16,7 @@ use berth_slurm::text::quoted;
 use super::{Error, finish, print, print_version};
 
 const COMMAND: &str = "sacctmgr";
+const READ_ONLY: &str = "Can't run this command in readonly mode.";
 
 const HELP: &str = "\
 Usage: sacctmgr [OPTION...] COMMAND
@@ -27,6 +29,8 @@ Usage: sacctmgr [OPTION...] COMMAND
   delete account|user|qos|coordinator [where] CONDITION...
   show account|user|association|qos|coordinator|cluster [where] [CONDITION...]
        [format=FIELD[%WIDTH],...] [withassoc] [withcoord] [withsubaccounts] [tree]
+  dump CLUSTER [File=FILE]
+  load [File=]FILE [Usage=FILE] [Cluster=NAME]
 
 Conditions   NAMES, Name=, Account=, User=, Partition=, QOS=, Cluster=
 Settings     Priority, RawUsage=0, GrpJobs, GrpSubmitJobs, GrpTRES, GrpTRESMins, GrpTRESRunMins,
@@ -125,6 +129,14 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
             },
         }
     }
+    match words.split_first() {
+        Some((verb, rest)) if verb.eq_ignore_ascii_case("dump") => return files::dump(rest),
+        Some((verb, _)) if verb.eq_ignore_ascii_case("load") && options.read_only => {
+            return Err(Error::new(READ_ONLY));
+        }
+        Some((verb, rest)) if verb.eq_ignore_ascii_case("load") => return files::load(rest, &options),
+        _ => {}
+    }
     let [verb, entity, rest @ ..] = &words[..] else {
         return match words.first().map(String::as_str) {
             Some("help") => print(HELP),
@@ -134,12 +146,12 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
     };
     let unsupported = |word, known| Error::new(format!("{} is not supported: use {known}", quoted(word)));
     let verb = find_named(verb, VERBS.into_iter())
-        .ok_or_else(|| unsupported(verb, "add, modify, delete or show"))?;
+        .ok_or_else(|| unsupported(verb, "add, modify, delete, show, dump or load"))?;
     let entity = find_named(entity, ENTITIES.into_iter())
         .ok_or_else(|| unsupported(entity, "account, association, cluster, coordinator, qos or user"))?;
     match verb {
         None => show::run(entity, rest, &options),
-        Some(_) if options.read_only => Err(Error::new("Can't run this command in readonly mode.")),
+        Some(_) if options.read_only => Err(Error::new(READ_ONLY)),
         Some(verb) => change::run(verb, entity, rest, &options),
     }
 }

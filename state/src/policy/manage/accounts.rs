@@ -7,7 +7,7 @@ use berth_proto::{self as pb, Cause, Refusal};
 use super::check::{MAX_ASSOCIATIONS, check_within};
 use super::{Edit, Holder, ROOT_ACCOUNT, Wanted, change_names, invalid, selects, set, set_limits};
 
-fn names_only(def: &pb::Association) -> pb::Association {
+pub(super) fn names_only(def: &pb::Association) -> pb::Association {
     let pb::Association { account, user, partition, parent, .. } = def.clone();
     pb::Association { account, user, partition, parent, ..Default::default() }
 }
@@ -17,7 +17,7 @@ fn holding_account(def: &pb::Association) -> &String {
     if def.user.is_empty() { &def.parent } else { &def.account }
 }
 
-fn edit_association(def: &mut pb::Association, edits: &pb::Edits) {
+pub(super) fn edit_association(def: &mut pb::Association, edits: &pb::Edits) {
     if def.user.is_empty() {
         set(&mut def.parent, &edits.parent);
     }

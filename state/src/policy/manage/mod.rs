@@ -2,6 +2,7 @@
 
 mod accounts;
 mod check;
+mod load;
 mod qos;
 
 use std::collections::BTreeSet;

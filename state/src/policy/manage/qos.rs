@@ -7,7 +7,7 @@ use berth_proto::{self as pb, QosFlag, Refusal};
 use super::{Edit, Holder, Wanted, change_names, invalid, set, set_limits};
 use crate::DEFAULT_QOS;
 
-fn edit_qos(qos: &mut pb::Qos, edits: &pb::Edits) {
+pub(super) fn edit_qos(qos: &mut pb::Qos, edits: &pb::Edits) {
     set(&mut qos.description, &edits.description);
     set(&mut qos.priority, &edits.priority.map(|priority| priority.value()));
     set(&mut qos.preempt_mode, &edits.preempt_mode);
@@ -22,20 +22,24 @@ fn edit_qos(qos: &mut pb::Qos, edits: &pb::Edits) {
     }
 }
 
+pub(super) fn new_qos(registry: &mut pb::Registry, name: &str) -> pb::Qos {
+    registry.last_qos_id = registry.last_qos_id.saturating_add(1);
+    pb::Qos {
+        id: registry.last_qos_id,
+        name: name.into(),
+        description: name.into(),
+        usage_factor_millionths: 1_000_000,
+        ..Default::default()
+    }
+}
+
 impl Edit<'_> {
     pub(super) fn add_qos(&mut self) -> Result<(), Refusal> {
         let (old, mut seen) = (self.old, BTreeSet::new());
         for name in
             self.selection.qos.iter().filter(|&name| !old.qos_named.contains_key(name) && seen.insert(name))
         {
-            self.registry.last_qos_id = self.registry.last_qos_id.saturating_add(1);
-            let mut qos = pb::Qos {
-                id: self.registry.last_qos_id,
-                name: name.clone(),
-                description: name.clone(),
-                usage_factor_millionths: 1_000_000,
-                ..Default::default()
-            };
+            let mut qos = new_qos(&mut self.registry, name);
             edit_qos(&mut qos, self.edits);
             self.registry.qos.push(qos);
             self.done.names.push(name.clone());

@@ -1,0 +1,136 @@
+//! The site's submit filter, and the data that it keeps private.
+
+use std::os::unix::process::CommandExt;
+
+use nix::unistd::{User, geteuid};
+
+use crate::TWO_NODES;
+use crate::harness::{Cluster, Run, skip};
+
+const FILTER: &str = r#"
+local tricks = {
+    loop = function() while true do pcall(function() while true do end end) end end,
+    hog = function() return string.rep("x", 1 << 30) end,
+    crash = function() error("oops") end,
+    silent = function() end,
+    leave = function() os.exit(0) end,
+    unknown = function(job) job.burst_buffer = "x" return 0 end,
+    account = function() return slurm.ESLURM_INVALID_ACCOUNT end,
+    no = function() slurm.log_user("one") slurm.log_user("%s", "two") return slurm.ERROR end,
+}
+function slurm_job_submit(job, partitions, uid)
+    if tricks[job.name] then return tricks[job.name](job) end
+    if job.time_limit == slurm.NO_VAL then job.time_limit = partitions.short.max_time end
+    if job.partition == nil and job.min_mem_per_node == nil then job.partition = "short" end
+    job.comment = string.format("%s %d", partitions.short.nodes, job.min_cpus)
+    if job.name == "told" then slurm.log_user("hello\27[2J") end
+    return uid == job.user_id and slurm.SUCCESS or slurm.ERROR
+end
+function slurm_job_modify(changes, job, partitions, uid)
+    if changes.partition ~= nil then return slurm.ESLURM_ACCESS_DENIED end
+    if changes.time_limit ~= slurm.NO_VAL then
+        changes.comment = job.time_limit .. " to " .. changes.time_limit
+    end
+    return slurm.SUCCESS
+end
+"#;
+
+fn start(settings: &str) -> Cluster {
+    let cluster = Cluster::unstarted("cluster");
+    cluster.write("job_submit.lua", FILTER.replace('\n', "\r\n"));
+    let conf = cluster
+        .write("slurm.conf", format!("{TWO_NODES}PartitionName=short Nodes=n1 MaxTime=30\n{settings}"));
+    cluster.up_command().arg("--config").arg(conf).arg("--emulate").succeeds();
+    cluster
+}
+
+#[test]
+fn the_filter_changes_and_refuses_submissions_and_updates() {
+    let cluster = start("JobSubmitPlugins=lua");
+    let said = |script: &str| cluster.sh(&format!("{script} 2>&1 || echo failed"));
+    let job = cluster.submit(&["--hold", "-n2", "-c3", "--wrap=true"]);
+    let listed = || cluster.sh(&format!("squeue -h -j {job} -o '%P %l %k'"));
+    assert_eq!(listed(), "short 30:00 n1 6\n");
+    cluster.sh(&format!("scontrol update job {job} TimeLimit-=10"));
+    assert!(said(&format!("scontrol update job {job} Partition=main")).contains("Access/permission denied"));
+    assert_eq!(listed(), "short 20:00 30 to 20\n");
+
+    let told = said("sbatch -Q -J told --wrap=true");
+    assert!(
+        told.starts_with("sbatch: hello") && !told.contains(['\x1b']) && !told.contains("failed"),
+        "{told}"
+    );
+    let as_slurm = "sbatch: error: one\nsbatch: error: two\nsbatch: error: Batch job submission failed: Unspecified error\nfailed\n";
+    assert_eq!(said("sbatch -J no --wrap=true"), as_slurm);
+    assert!(said("srun -J no true").starts_with("srun: error: one\n"));
+    assert!(said("sbatch --test-only -J no --wrap=true").contains("one two"));
+    assert!(said("sbatch --test-only --wrap=true").contains("in partition short"));
+    for (name, cause) in [
+        ("account", "Invalid account or account/partition"),
+        ("loop", "ran out of time"),
+        ("hog", "64 MiB"),
+        ("crash", "job_submit.lua:5: oops"),
+        ("silent", "returned no number"),
+        ("leave", "exit"),
+        ("unknown", "cannot set 'burst_buffer'"),
+    ] {
+        let error = cluster.command("sbatch").args(["-J", name, "--wrap=true"]).fails();
+        assert!(error.contains(cause), "{name}: {error}");
+    }
+    assert_eq!(cluster.submit(&["--wrap=true"]), job + 2);
+}
+
+#[test]
+fn a_filter_that_is_not_lua_starts_no_cluster() {
+    let cluster = Cluster::unstarted("cluster");
+    let conf = cluster.write("site.toml", "submit_filter = \"\\nif then\"\n[[nodes]]\nnames = \"n1\"\n");
+    assert!(cluster.up_command().arg("--config").arg(conf).fails().contains("job_submit.lua:2"));
+}
+
+#[test]
+fn private_data_is_seen_only_by_those_whom_it_concerns() {
+    let Some(user) = User::from_name("nobody").ok().flatten().filter(|_| geteuid().is_root()) else {
+        return skip("private data", "it needs root, and the user nobody");
+    };
+    let as_user = |cluster: &Cluster, script: &str| {
+        let mut shell = cluster.command("sh");
+        shell
+            .args(["-c", &format!("{{ {script}; }} 2>&1 || true")])
+            .uid(user.uid.as_raw())
+            .gid(user.gid.as_raw());
+        shell.succeeds()
+    };
+    let cluster = start(
+        "PrivateData=jobs,usage,users,accounts,reservations\nFirstJobId=7001\nPriorityType=priority/multifactor",
+    );
+    cluster.sh("sacctmgr -i add account lab,other; sacctmgr -i add user nobody Account=other
+        sacctmgr -i add user root Account=lab
+        scontrol create reservation ReservationName=secret StartTime=now+1day Duration=60 Nodes=n2 Users=root
+        sbatch -A lab -t 60 -w n1 --exclusive --wrap='sleep 1000'; sbatch -t 60 -w n1 --wrap=true");
+    cluster.await_state(7001, "RUNNING");
+    let sh = |script: &str| as_user(&cluster, script);
+    assert_eq!(sh("sbatch --parsable -t 5 -w n1 --wrap=true"), "7003\n");
+    for listing in ["squeue -h -o %i", "sacct -anXP -o JobID", "sprio -h -o %i"] {
+        assert_eq!(sh(listing).trim(), "7003", "{listing}");
+    }
+    assert!(sh("scontrol show job 7001").contains("Invalid job id specified"));
+    assert!(sh("berth why 7001").contains("there is no job 7001"));
+    assert!(sh("sacctmgr dump berth").contains("denied"));
+    let told = sh("berth why 7003; berth why 7003 --json; berth why --node n1; berth plan --hours 48; berth free
+        scontrol show reservation; berth why --node n2; sacctmgr show assoc; sacctmgr show account; sshare -a");
+    assert!(told.contains("private job") && told.contains("nobody") && !told.contains("error"), "{told}");
+    let words: Vec<_> = told.split(|letter: char| !letter.is_alphanumeric()).collect();
+    assert!(["7001", "7002", "secret", "lab"].iter().all(|word| !words.contains(word)), "{told}");
+
+    cluster.sh("sacctmgr -i add coordinator Account=lab Names=nobody");
+    assert_eq!(sh("squeue -h -S i -o %i"), "7001\n7003\n");
+    cluster.sh("sacctmgr -i modify user nobody set AdminLevel=Operator");
+    assert_eq!(sh("squeue -h -S i -o %i"), "7001\n7002\n7003\n");
+
+    let cluster = start("PrivateData=nodes");
+    assert_eq!(cluster.sh("scontrol show config | grep Private"), "PrivateData             = nodes\n");
+    for command in ["sinfo", "scontrol show node", "berth free", "berth plan", "berth why --node n1"] {
+        assert!(as_user(&cluster, command).contains("keeps its nodes private"), "{command}");
+        cluster.sh(command);
+    }
+}
