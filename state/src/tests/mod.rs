@@ -1,3 +1,4 @@
+mod control;
 mod dependencies;
 mod jobs;
 mod policy;

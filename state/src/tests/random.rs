@@ -28,6 +28,8 @@ fn any_ask(rng: &mut Rng, state: &State) -> Ask {
         spec.qos = ["", "q"][rng.usize(0..2)].into();
         spec.begin_ms = state.time().plus_s(100 * u32::from(rng.u8(..6) == 0)).0;
         spec.kill_on_invalid_dependency = rng.bool();
+        spec.warning = rng.bool().then_some(pb::Warning { signal: 10, before_s: 60, to_script: false });
+        spec.mail = rng.bool().then(|| pb::Mail { types: (0..rng.i32(9..11)).collect(), to: String::new() });
     });
     if rng.bool() {
         job = job.array(rng.u32(0..2), rng.u32(2..8), rng.u32(0..3));
@@ -40,7 +42,14 @@ fn any_ask(rng: &mut Rng, state: &State) -> Ask {
 
 fn any_change(rng: &mut Rng, state: &State) -> Kind {
     let jobs = vec![any_ref(rng, state)];
-    match rng.u8(0..7) {
+    match rng.u8(0..10) {
+        7 => Kind::Suspend(pb::JobRefs { jobs }),
+        8 => Kind::Resume(pb::JobRefs { jobs }),
+        9 => Kind::Signal(pb::SignalJobs {
+            filter: Some(pb::JobFilter { jobs, ..Default::default() }),
+            number: 10,
+            reach: 0,
+        }),
         0 => Kind::Cancel(pb::JobFilter { jobs, ..Default::default() }),
         1 => Kind::Hold(pb::HoldJobs { jobs, as_user: rng.bool() }),
         2 => Kind::Release(pb::JobRefs { jobs }),
@@ -79,6 +88,14 @@ fn step(rng: &mut Rng, bench: &mut Bench) {
         }
         20..22 => drop(bench.change(if rng.bool() { ROOT } else { uid }, any_policy_change(rng))),
         18 => bench.pass_s(rng.u32(0..200)),
+        _ if rng.u8(..4) == 0 => {
+            let (node, found) =
+                (rng.u32(0..3), pb::Inventory { memory_mb: rng.u64(1..100_000), ..Default::default() });
+            if bench.state.jobs_on(crate::NodeId(node)).next().is_none() {
+                let nodes = vec![pb::Registration { node, inventory: Some(found) }];
+                bench.decide(pb::command::Action::Register(pb::Register { nodes }));
+            }
+        }
         _ if rng.u8(..4) == 0 => bench.node_event(rng.u32(0..3), node_event::Kind::TimedOut(true)),
         _ => bench.node_event(rng.u32(0..3), node_event::Kind::Present(rng.u8(0..2).to_string())),
     }
