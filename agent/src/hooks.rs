@@ -12,6 +12,7 @@ use std::{fmt, thread};
 
 use berth_slurm::env;
 use berth_slurm::text::printable;
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
@@ -58,7 +59,7 @@ pub struct Output(File);
 
 impl Output {
     fn new() -> io::Result<Self> {
-        Ok(Self(memfd_create(c"hook", MFdFlags::MFD_CLOEXEC)?.into()))
+        Ok(Self(memfd_create(c"hook", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?.into()))
     }
 
     /// `: ` and the last line, if there is one.
@@ -71,10 +72,18 @@ impl Output {
     }
 }
 
+impl Drop for Output {
+    /// Or a daemon that the hook has left could fill the node's memory with it.
+    fn drop(&mut self) {
+        self.0.set_len(0).ok();
+        fcntl(&self.0, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_GROW)).ok();
+    }
+}
+
 /// A prolog, epilog or health check, in a process group of its own and with only these variables.
 pub fn node_hook(program: &str, environment: &[u8]) -> io::Result<(Command, Output)> {
     let (mut command, output) = (Command::new(program), Output::new()?);
-    let variables = env::entries(environment).filter_map(assignment);
+    let variables = env::entries(environment).filter_map(env::split);
     command.env_clear().envs(variables).current_dir("/").process_group(0);
     command.stdin(Stdio::null()).stdout(output.0.try_clone()?).stderr(output.0.try_clone()?);
     let detach = || {
@@ -99,11 +108,6 @@ pub fn run_within(command: &mut Command, limit: Duration) -> Result<(), Failure>
         kill(hook);
         Failure::TimedOut(limit)
     })?)
-}
-
-fn assignment(entry: &[u8]) -> Option<(&OsStr, &OsStr)> {
-    let name = env::name_of(entry);
-    Some((OsStr::from_bytes(name), OsStr::from_bytes(entry.get(name.len() + 1..)?)))
 }
 
 /// The first arguments with which [`PROGRAM`] runs a task epilog. For a task prolog, the task's own
@@ -145,14 +149,15 @@ pub fn task_hook(arguments: Vec<OsString>) -> ExitCode {
 }
 
 fn run_task_prolog(mut hook: Command, limit: Duration, task: &mut Command) -> Result<(), Failure> {
-    let Output(mut output) = Output::new().map_err(Failure::CannotRun)?;
+    let printed = Output::new().map_err(Failure::CannotRun)?;
+    let mut output = &printed.0;
     run_within(hook.stdout(output.try_clone().map_err(Failure::CannotRun)?), limit)?;
     output.rewind().map_err(Failure::CannotRun)?;
     for line in BufReader::new(output.take(MAX_PROLOG_OUTPUT_BYTES)).split(b'\n').map_while(Result::ok) {
         if let Some(text) = line.strip_prefix(b"print ") {
             io::stdout().write_all(&[text, b"\n"].concat()).ok();
         } else if let Some((name, value)) =
-            line.strip_prefix(b"export ").and_then(|rest| assignment(rest.trim_ascii_start()))
+            line.strip_prefix(b"export ").and_then(|rest| env::split(rest.trim_ascii_start()))
         {
             task.env(name, value);
         } else if let Some(name) = line.strip_prefix(b"unset ") {

@@ -2,8 +2,10 @@
 
 mod step;
 
+use std::ffi::OsStr;
 use std::fmt::Display;
 use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
 
 use berth_proto as pb;
 
@@ -212,6 +214,12 @@ pub fn entries(block: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 pub fn name_of(entry: &[u8]) -> &[u8] {
     entry.split(|&byte| byte == b'=').next().unwrap_or(entry)
+}
+
+/// An entry's name and value, as a command takes them.
+pub fn split(entry: &[u8]) -> Option<(&OsStr, &OsStr)> {
+    let name = name_of(entry);
+    Some((OsStr::from_bytes(name), OsStr::from_bytes(entry.get(name.len() + 1..)?)))
 }
 
 pub fn value_of<'a>(block: &'a [u8], name: &str) -> Option<&'a [u8]> {

@@ -7,7 +7,7 @@ use berth_proto::query_request::Table;
 use berth_proto::{AccountingTable, JobFilter};
 use berth_slurm::fields::Value;
 use berth_slurm::format::{Command, Record};
-use berth_slurm::values::{parse_job_ref, write_duration};
+use berth_slurm::values::{format_elapsed, parse_job_ref};
 
 use super::listing::{Listing, flush};
 use super::{Error, finish, print, print_version};
@@ -82,13 +82,13 @@ fn report(state: &str, code: u32, [cpus, nodes, given_mb, elapsed_s, cpu_ms, pea
     }
     let (core_s, given_kb) = (elapsed_s.saturating_mul(cpus), given_mb.saturating_mul(1024));
     lines.extend([
-        format!("CPU Utilized: {}", time(cpu_ms / 1000)),
+        format!("CPU Utilized: {}", format_elapsed(cpu_ms / 1000)),
         format!(
             "CPU Efficiency: {} of {} core-walltime",
             percent(cpu_ms, core_s.saturating_mul(1000)),
-            time(core_s)
+            format_elapsed(core_s)
         ),
-        format!("Job Wall-clock time: {}", time(elapsed_s)),
+        format!("Job Wall-clock time: {}", format_elapsed(elapsed_s)),
         format!("Memory Utilized: {}", size(peak_kb)),
         format!("Memory Efficiency: {} of {}", percent(peak_kb, given_kb), size(given_kb)),
     ]);
@@ -96,12 +96,6 @@ fn report(state: &str, code: u32, [cpus, nodes, given_mb, elapsed_s, cpu_ms, pea
         is_live.then(|| format!("WARNING: Efficiency statistics may be misleading for {state} jobs.")),
     );
     lines.join("\n") + "\n"
-}
-
-fn time(seconds: u64) -> String {
-    let mut text = String::new();
-    write_duration(&mut text, seconds, true);
-    text
 }
 
 fn percent(part: u64, whole: u64) -> String {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use berth_proto::{self as pb, JobState, MailType};
 use berth_slurm::env::{self, Environment};
 use berth_slurm::text::printable;
-use berth_slurm::values::state_name;
+use berth_slurm::values::{format_elapsed, state_name};
 use berth_state::{Job, State};
 use futures_util::StreamExt;
 use tokio::process::Command;
@@ -28,9 +28,7 @@ pub struct Letter {
 }
 
 fn span(ms: u64) -> String {
-    let (days, seconds) = (ms / 86_400_000, ms / 1000 % 86_400);
-    let days = if days > 0 { format!("{days}-") } else { String::new() };
-    format!("{days}{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
+    format_elapsed(ms / 1000)
 }
 
 impl Letter {
@@ -90,14 +88,9 @@ impl Letter {
     }
 
     async fn send(self) {
-        use std::os::unix::ffi::OsStrExt;
         let mut command = Command::new(&self.program);
         command.args(["-s", &self.subject, &self.to]).env_clear().current_dir("/").kill_on_drop(true);
-        for entry in env::entries(&self.environment) {
-            let name = env::name_of(entry);
-            let value = entry.get(name.len() + 1..).unwrap_or_default();
-            command.env(std::ffi::OsStr::from_bytes(name), std::ffi::OsStr::from_bytes(value));
-        }
+        command.envs(env::entries(&self.environment).filter_map(env::split));
         let cause = match tokio::time::timeout(TIME_LIMIT, command.stdin(Stdio::null()).status()).await {
             Ok(Ok(status)) if status.success() => return,
             Ok(Ok(status)) => status.to_string(),

@@ -80,3 +80,10 @@ pub fn write_duration(out: &mut String, seconds: u64, padded: bool) {
 pub fn parse_time_min(text: &str) -> Result<u32, ValueError> {
     parse_time_limit(text).map(|seconds| if seconds == UNLIMITED { 0 } else { seconds })
 }
+
+/// `00:04:10` or `2-00:00:00`, for a time that has passed and so is never unlimited.
+pub fn format_elapsed(seconds: u64) -> String {
+    let mut text = String::new();
+    write_duration(&mut text, seconds, true);
+    text
+}

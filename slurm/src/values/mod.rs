@@ -14,7 +14,8 @@ use std::str::FromStr;
 pub use date::{Direction, format_date, parse_begin, parse_date};
 pub use dependency::{format_dependencies, format_dependency_option, parse_dependencies};
 pub use duration::{
-    format_duration, format_duration_padded, parse_duration, parse_time_limit, parse_time_min, write_duration,
+    format_duration, format_duration_padded, format_elapsed, parse_duration, parse_time_limit,
+    parse_time_min, write_duration,
 };
 pub use job::{
     format_job_ref, parse_job_ref, parse_job_refs, parse_job_states, parse_step_ref, state_code, state_name,
