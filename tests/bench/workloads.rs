@@ -17,6 +17,7 @@ const LOOPS: usize = 8;
 const LISTING_LOOPS: usize = 4;
 const ARRAY_TASKS: usize = 2000;
 const SEPARATE_JOBS: usize = 1000;
+const CANCEL_PATIENCE: Duration = Duration::from_secs(60);
 const CONTENTION: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,7 +55,7 @@ impl Measure {
             Self::EmptyListing => "List an empty partition, ms",
             Self::ContendedSubmission => "`sbatch` beside four listing loops, 99th percentile, ms",
             Self::ContendedListings => "Listings by those loops, a second",
-            Self::Cancel => "Cancel the queue, ms",
+            Self::Cancel => "Cancel the queue, ms (given up at 60,000)",
             Self::Memory => "Peak memory of a controller, MB",
         }
     }
@@ -161,9 +162,21 @@ pub fn queue(site: &Site, jobs: usize, record: &mut impl FnMut(Figure)) {
     record(Figure(Measure::OneSubmission, typical(201, &|i| unlike_job(site, jobs + i))));
     contend(site, jobs + 201, record);
 
-    record(Figure(Measure::Cancel, timed(site.command("scancel").arg("--state=PENDING"))));
-    assert_eq!(site.count_jobs(&["-t", "PD"]), 0);
+    record(Figure(Measure::Cancel, cancel(site)));
     record(Figure(Measure::Memory, site.peak_memory_mb()));
+}
+
+/// Slurm's `scancel` slows itself down once the controller is busy, and can then take hours.
+fn cancel(site: &Site) -> f64 {
+    let began = Instant::now();
+    let mut scancel = site.command("scancel").arg("--state=PENDING").stderr(Stdio::null()).spawn().unwrap();
+    while scancel.try_wait().unwrap().is_none() && began.elapsed() < CANCEL_PATIENCE {
+        sleep(Duration::from_millis(1));
+    }
+    let took = began.elapsed().min(CANCEL_PATIENCE);
+    scancel.kill().and_then(|()| scancel.wait()).unwrap();
+    assert!(took == CANCEL_PATIENCE || site.count_jobs(&["-t", "PD"]) == 0, "jobs are still pending");
+    ms(took)
 }
 
 fn contend(site: &Site, first_number: usize, record: &mut impl FnMut(Figure)) {
