@@ -15,6 +15,7 @@ local tricks = {
     silent = function() end,
     leave = function() os.exit(0) end,
     unknown = function(job) job.burst_buffer = "x" return 0 end,
+    approve = function(job) job.priority = 0 return 0 end,
     account = function() return slurm.ESLURM_INVALID_ACCOUNT end,
     no = function() slurm.log_user("one") slurm.log_user("%s", "two") return slurm.ERROR end,
 }
@@ -27,7 +28,7 @@ function slurm_job_submit(job, partitions, uid)
     return uid == job.user_id and slurm.SUCCESS or slurm.ERROR
 end
 function slurm_job_modify(changes, job, partitions, uid)
-    if changes.partition ~= nil then return slurm.ESLURM_ACCESS_DENIED end
+    if changes.partition ~= nil or changes.comment == "" then return slurm.ESLURM_ACCESS_DENIED end
     if changes.time_limit ~= slurm.NO_VAL then
         changes.comment = job.time_limit .. " to " .. changes.time_limit
     end
@@ -53,6 +54,7 @@ fn the_filter_changes_and_refuses_submissions_and_updates() {
     assert_eq!(listed(), "short 30:00 n1 6\n");
     cluster.sh(&format!("scontrol update job {job} TimeLimit-=10"));
     assert!(said(&format!("scontrol update job {job} Partition=main")).contains("Access/permission denied"));
+    assert!(said(&format!("scontrol update job {job} Comment=")).contains("Access/permission denied"));
     assert_eq!(listed(), "short 20:00 30 to 20\n");
 
     let told = said("sbatch -Q -J told --wrap=true");
@@ -78,6 +80,8 @@ fn the_filter_changes_and_refuses_submissions_and_updates() {
         assert!(error.contains(cause), "{name}: {error}");
     }
     assert_eq!(cluster.submit(&["--wrap=true"]), job + 2);
+    let held = cluster.submit(&["-J", "approve", "--wrap=true"]);
+    assert_eq!(cluster.sh(&format!("squeue -h -j {held} -o %r")), "JobHeldAdmin\n");
 }
 
 #[test]

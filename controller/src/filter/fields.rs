@@ -69,6 +69,8 @@ pub struct Description {
     pub state: Option<pb::JobState>,
     pub script: Bytes,
     pub environment: Bytes,
+    /// The texts that an update empties. They read as "", where one that it leaves alone is nil.
+    pub cleared: Vec<&'static str>,
     default_account: String,
     default_qos: String,
 }
@@ -101,6 +103,7 @@ impl Description {
             state: None,
             script: Bytes::new(),
             environment: Bytes::new(),
+            cleared: Vec::new(),
         }
     }
 
@@ -138,6 +141,10 @@ impl Description {
             "tres_per_job" => self.gres(Per::Job),
             "tres_per_task" => self.gres(Per::Task),
             "cpus_per_tres" if own.cpus_per_gpu != 0 => format!("gres:gpu:{}", own.cpus_per_gpu).into(),
+            "mem_per_tres" => match own.memory?.kind? {
+                Kind::PerGpuMb(mb) => format!("gres:gpu:{mb}").into(),
+                Kind::PerNodeMb(_) | Kind::PerCpuMb(_) => return None,
+            },
             "array_inx" if self.request.throttle == 0 => format_tasks(&self.request.tasks).into(),
             "array_inx" => format!("{}%{}", format_tasks(&self.request.tasks), self.request.throttle).into(),
             "dependency" => self.request.dependencies.as_ref().map(format_dependency_option)?.into(),
@@ -213,7 +220,7 @@ impl Description {
             ("environment", ..) => self.variables(lua).map(Value::Table),
             _ => self
                 .text(name)
-                .filter(|text| !text.is_empty())
+                .filter(|text| !text.is_empty() || self.cleared.contains(&name))
                 .map(|text| lua.create_string(text))
                 .transpose()?
                 .into_lua(lua),
@@ -324,7 +331,7 @@ impl Description {
             "priority" if ![0, NO_VAL].contains(&number()?) => {
                 return Err("it may only be 0, to hold the job".into());
             }
-            "priority" => self.request.hold = number()? == 0,
+            "priority" => (self.request.hold, self.request.held_by_site) = (number()? == 0, number()? == 0),
             "requeue" => {
                 spec.requeue = Some(number()?).filter(|&given| given != NO_VAL16).map(|given| given != 0)
             }
@@ -345,6 +352,9 @@ impl Description {
         let text = lua.coerce_string(value.clone())?.map(|text| text.as_bytes().to_vec());
         if text.is_none() && !value.is_nil() {
             return Err("it must be a string or a number".into());
+        }
+        if value.is_nil() {
+            self.cleared.retain(|&cleared| cleared != name);
         }
         let is_set = self.set_number(name, lua.coerce_number(value)?)?
             || self.set_text(name, &text.unwrap_or_default())?;

@@ -23,11 +23,15 @@ pub fn judge(
         return Err(Refusal::new(Cause::InvalidJob, "the queue holds no such job"));
     }
     let (sight, uid) = (state.sight(caller)?, caller.user.as_ref().map_or(u32::MAX, |user| user.uid));
-    let jobs = state.select(&pb::JobFilter { jobs: update.jobs.clone(), ..Default::default() });
-    let (mut seen, mut agreed) = (BTreeSet::new(), None);
+    let mut jobs = state.select(&pb::JobFilter { jobs: update.jobs.clone(), ..Default::default() });
+    jobs.sort_by_key(|job| job.phase());
+    let (mut seen, mut origins, mut agreed) = (BTreeSet::new(), BTreeSet::new(), None);
     // The state refuses to update the others.
-    for job in jobs.into_iter().filter(|job| job.phase() != Phase::Ended && sight.job(job)) {
-        if !seen.insert((job.origin(), job.state, std::sync::Arc::as_ptr(&job.spec))) {
+    for job in jobs.into_iter().filter(|job| sight.job(job)) {
+        // A job that has ended may be requeued before the update is applied.
+        let is_first = origins.insert(job.origin());
+        let is_new = seen.insert((job.origin(), job.state, std::sync::Arc::as_ptr(&job.spec)));
+        if !is_new || (job.phase() == Phase::Ended && !is_first) {
             continue;
         }
         let before = changes(state, job, &update);
@@ -60,7 +64,7 @@ fn record(state: &State, job: &Job) -> Description {
 }
 
 fn changes(state: &State, job: &Job, update: &pb::UpdateJobs) -> Description {
-    let update = update.clone();
+    let (cleared, update) = (cleared(update), update.clone());
     let time_limit_s = match update.time_limit_change_s {
         0 => update.time_limit_s.unwrap_or(0),
         change => {
@@ -95,11 +99,38 @@ fn changes(state: &State, job: &Job, update: &pb::UpdateJobs) -> Description {
         }),
         ..Default::default()
     };
-    let request =
-        pb::JobRequest { spec: Some(spec), dependencies: update.dependencies, ..Default::default() };
+    let request = pb::JobRequest {
+        spec: Some(spec),
+        dependencies: update.dependencies,
+        throttle: update.throttle.unwrap_or(0),
+        ..Default::default()
+    };
     let mut changes = describe(state, job, request);
-    changes.nice = update.nice;
+    (changes.nice, changes.cleared) = (update.nice, cleared);
     changes
+}
+
+/// Every text that the update sets, in case it sets it to nothing.
+fn cleared(update: &pb::UpdateJobs) -> Vec<&'static str> {
+    let sets = |field| update.resource_fields().any(|own| own == field);
+    let texts = [
+        ("name", update.name.is_some()),
+        ("account", update.account.is_some()),
+        ("comment", update.comment.is_some()),
+        ("qos", update.qos.is_some()),
+        ("wckey", update.wckey.is_some()),
+        ("reservation", update.reservation.is_some()),
+        ("dependency", update.dependencies.is_some()),
+        ("array_inx", update.throttle.is_some()),
+        ("mail_user", update.mail_to.is_some()),
+        ("features", sets(ResourceField::Features)),
+        ("licenses", sets(ResourceField::Licenses)),
+        ("req_nodes", sets(ResourceField::RequiredNodes)),
+        ("exc_nodes", sets(ResourceField::ExcludedNodes)),
+        ("gres", sets(ResourceField::Gres)),
+        ("tres_per_node", sets(ResourceField::Gres)),
+    ];
+    texts.into_iter().filter(|&(_, is_set)| is_set).map(|(name, _)| name).collect()
 }
 
 /// Carries over what the filter changed. A field that it cleared is left out of the update.
@@ -133,6 +164,9 @@ fn with_edits(
     update.dependencies.clone_from(&new.request.dependencies);
     old.request.dependencies.clone_from(&new.request.dependencies);
     carry_resources(&mut update, &mut old.resources, &new.resources);
+    // A text that the filter took out of the update is gone from it. One that the user emptied is not.
+    let still = cleared(&update);
+    old.cleared.retain(|name| new.cleared.contains(name) || still.contains(name));
     if old == new {
         Ok(update)
     } else {

@@ -17,7 +17,14 @@ impl Services {
             allowed.map_err(|refusal| Status::permission_denied(refusal.detail))?;
             self.meter.reset(self.replica.now());
         }
-        let (counted, history) = (self.meter.read(), self.replica.history().clone());
+        let (mut counted, history) = (self.meter.read(), self.replica.history().clone());
+        let sight = self.sight(speaker, &at.state).await?;
+        if [pb::Private::Jobs, pb::Private::Usage, pb::Private::Users]
+            .into_iter()
+            .any(|kind| sight.hides(kind))
+        {
+            counted.calls.retain(|calls| calls.uid == speaker.user.uid);
+        }
         blocking(move || {
             let state = &at.state;
             let tasks = |job: &berth_state::Job| job.array.as_ref().map_or(1, |_| job.task_set().len());

@@ -75,8 +75,8 @@ pub(super) const CLUSTER: &[Keys] = &[
     dropped(
         DETAIL,
         "AllowSpecResourcesUsage BcastExclude BcastParameters CpuFreqGovernors \
-         FairShareDampeningFactor HealthCheckNodeState InactiveLimit \
-         InteractiveStepOptions KillOnBadExit LaunchParameters MaxStepCount \
+         HealthCheckNodeState \
+         InteractiveStepOptions KillOnBadExit LaunchParameters \
          MCSParameters MpiParams PowerParameters PrEpParameters PriorityParameters \
          PrioritySiteFactorParameters PrologFlags RebootProgram ResumeFailProgram \
          ResumeProgram ResumeRate ResumeTimeout ScronParameters SuspendExcNodes SuspendExcParts \
@@ -87,10 +87,13 @@ pub(super) const CLUSTER: &[Keys] = &[
     refused(
         LIMIT,
         "MaxMemPerCPU=0|unlimited MaxMemPerNode=0|unlimited MaxTasksPerNode=512 OverTimeLimit=0 \
-         PropagatePrioProcess=0 \
+         InactiveLimit=0 MaxStepCount=40000 PropagatePrioProcess=0 \
          ResvOverRun=0 VSizeFactor=0",
     ),
-    refused(ORDER, "PreemptExemptTime=0|-1|00:00:00 PrioritySiteFactorPlugin=site_factor/none TrackWCKey=no"),
+    refused(
+        ORDER,
+        "FairShareDampeningFactor=1 PreemptExemptTime=0|-1|00:00:00 PrioritySiteFactorPlugin=site_factor/none TrackWCKey=no",
+    ),
     refused(HOOK, "CliFilterPlugins PlugStackConfig PrEpPlugins=prep/script PrologSlurmctld"),
     refused(BEHAVIOUR, "DownNodes FrontendName"),
     missed(

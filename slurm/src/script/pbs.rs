@@ -97,7 +97,9 @@ impl Line {
             },
             // Both streams go to one file unless -e is given.
             ('j', _) if value == "oe" => {}
-            ('c' | 'C' | 'j' | 'k' | 'r' | 'S' | 'u', _) => self.idle.push(format!("-{letter} {value}")),
+            ('r', _) if value == "n" => self.options.push("--no-requeue".into()),
+            ('r', _) if value == "y" => self.options.push("--requeue".into()),
+            ('c' | 'C' | 'j' | 'k' | 'S' | 'u', _) => self.idle.push(format!("-{letter} {value}")),
             _ => return Err(format!("-{letter} is not supported")),
         }
         Ok(())

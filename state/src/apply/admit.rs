@@ -286,7 +286,11 @@ impl Step<'_> {
             owner: state.shared_user(actor.user),
             spec: Arc::new(spec),
             state: JobState::Pending,
-            hold: if request.hold { Hold::User } else { Hold::None },
+            hold: match (request.hold, request.held_by_site) {
+                (false, _) => Hold::None,
+                (true, false) => Hold::User,
+                (true, true) => Hold::Admin,
+            },
             dependencies,
             array: tasks.map(|tasks| ArrayPart { id, tasks: Tasks::Many(tasks) }),
             attempt: 0,
