@@ -87,7 +87,7 @@ fn a_trial_passes_admission_and_writes_nothing() {
 fn what_could_never_run_is_refused_at_submission_and_in_an_update() {
     let site = TWO_NODES.replace("State=UP", "MaxTime=60 AllowAccounts=lab") + "EnforcePartLimits=ALL\n";
     let cluster = Cluster::start_with(&site, &["--emulate"]);
-    cluster.sh("sacctmgr -i add account lab,other; sacctmgr -i add user $(id -un) account=lab");
+    cluster.sh("sacctmgr -i add account lab,other; sacctmgr -i add user $(id -un) account=lab,other");
     let refusal =
         |options: &str| cluster.command("sbatch").args(["-A", "lab", "--wrap", "true", options]).fails();
     assert!(refusal("-c999").contains("at most 16 CPUs and 16000 MB"));
