@@ -1,28 +1,17 @@
 //! Controllers whose disks are slow or full.
 
-use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
-use nix::fcntl::posix_fallocate;
-
-use crate::harness::{Cluster, Image, Run, SMALL_SITE, controller, eventually};
-
-const SLOW_SYNCS: &str = "#include <sys/syscall.h>
-#include <unistd.h>
-int fsync(int fd) { usleep(200000); return syscall(SYS_fsync, fd); }
-int fdatasync(int fd) { usleep(200000); return syscall(SYS_fdatasync, fd); }
-";
+use crate::harness::{Cluster, Image, Run, SMALL_SITE, Shim, controller, eventually};
 
 #[test]
 fn disks_that_take_200_ms_a_sync_elect_a_leader_and_keep_it() {
     let cluster = Cluster::unstarted("cluster");
-    let (source, library) = (cluster.write("slow.c", SLOW_SYNCS), cluster.work_dir().join("slow.so"));
-    Command::new("cc").args(["-shared", "-fPIC", "-o"]).args([&library, &source]).succeeds();
+    let disks = Shim::new(&cluster, "all");
+    disks.delay_syncs(Duration::from_millis(200));
     let mut up = cluster.up_command();
     up.arg("--emulate").arg("--config").arg(cluster.write("slurm.conf", SMALL_SITE));
-    up.env("LD_PRELOAD", library).succeeds();
+    up.envs(disks.environment()).succeeds();
     let submit_slowly = || {
         let began = Instant::now();
         cluster.submit(&["--wrap", "true"]);
@@ -41,11 +30,6 @@ fn disks_that_take_200_ms_a_sync_elect_a_leader_and_keep_it() {
             cluster.kill(&controller(cluster.leader()));
         }
     }
-}
-
-fn fill(image: &Image) {
-    let filler = File::create(image.path("filler")).unwrap();
-    while posix_fallocate(&filler, filler.metadata().unwrap().size() as i64, 1 << 20).is_ok() {}
 }
 
 fn applied(cluster: &Cluster, id: u64) -> u64 {
@@ -67,12 +51,12 @@ fn a_leader_whose_disk_fills_gives_way_and_needs_no_repair() {
         cluster.submit(&["--wrap", "true"]);
         cluster.leader() == 1
     });
-    fill(&image);
+    image.fill();
     eventually("another leads", || cluster.leader() != 1);
     cluster.submit(&["--wrap", "true"]);
     eventually("the cause is logged", || cluster.log("controller-1").contains("is full"));
 
-    fs::remove_file(image.path("filler")).unwrap();
+    image.free();
     // Without the third, the next write needs controller 1.
     let other = controller(cluster.leader().max(2));
     cluster.kill(&other);
@@ -82,7 +66,7 @@ fn a_leader_whose_disk_fills_gives_way_and_needs_no_repair() {
     cluster.restart(&other);
     let before = applied(&cluster, 1);
     cluster.terminate("controller-1");
-    fill(&image);
+    image.fill();
     cluster.restart("controller-1");
     eventually("controller 1 opens on a full disk", || applied(&cluster, 1) >= before);
 }

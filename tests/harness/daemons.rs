@@ -3,6 +3,7 @@
 use std::fs::{self, OpenOptions};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
+use std::process::Command;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -54,11 +55,16 @@ impl Cluster {
 
     /// Starts one dead daemon. Unlike [`up`](Self::up), it does not wait for it to be in service.
     pub fn restart(&self, daemon: &str) {
-        let log = OpenOptions::new().append(true).open(self.log_path(daemon)).unwrap();
+        self.restart_with(daemon, |command| command);
+    }
+
+    /// The same, once `adjust` has changed how it is started.
+    pub fn restart_with(&self, daemon: &str, adjust: impl FnOnce(&mut Command) -> &mut Command) {
+        let log = OpenOptions::new().append(true).create(true).open(self.log_path(daemon)).unwrap();
         let mut command = self.command("berth");
         command.arg(if daemon.starts_with("controller-") { "controller" } else { "agent" });
         command.arg("--config").arg(self.settings_path(daemon)).process_group(0);
-        let child = command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
+        let child = adjust(&mut command).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
         let pid = Pid::from_raw(child.id() as i32);
         self.children.lock().unwrap().push(child);
         eventually(&format!("{daemon} has started"), || self.pid_on_file(daemon) == Some(pid));

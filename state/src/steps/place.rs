@@ -207,7 +207,8 @@ impl<'a> Wish<'a> {
 
     fn share_out(&self, spots: &[Spot]) -> Vec<pb::Share> {
         let as_the_job = spots.iter().all(|spot| (1..=spot.room).contains(&spot.whole.tasks))
-            && spots.iter().map(|spot| u64::from(spot.whole.tasks)).sum::<u64>() == u64::from(self.asked.tasks);
+            && spots.iter().map(|spot| u64::from(spot.whole.tasks)).sum::<u64>()
+                == u64::from(self.asked.tasks);
         let tasks = match self.asked.tasks {
             0 => vec![self.least_tasks_per_node(); spots.len()],
             _ if as_the_job => spots.iter().map(|spot| spot.whole.tasks).collect(),

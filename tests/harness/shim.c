@@ -1,0 +1,56 @@
+/* Preloaded into a daemon, to shift its date and slow its syncs. The file that SHIM_CONTROL names holds the
+ * two settings, and a change to it takes effect at once. Monotonic clocks are left alone, as when a date is set. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+struct control {
+  int64_t clock_shift_s;
+  int64_t sync_delay_ms;
+};
+
+static const struct control none;
+static const volatile struct control *control = &none;
+static int (*real_clock_gettime)(clockid_t, struct timespec *);
+
+__attribute__((constructor)) static void attach(void) {
+  real_clock_gettime = dlsym(RTLD_NEXT, "clock_gettime");
+  const char *path = getenv("SHIM_CONTROL");
+  int file = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+  if (file < 0) return;
+  control = mmap(NULL, sizeof *control, PROT_READ, MAP_SHARED, file, 0);
+  if (control == MAP_FAILED) abort();
+  close(file);
+}
+
+int clock_gettime(clockid_t clock, struct timespec *now) {
+  /* Another library's constructor may ask before ours has run. */
+  int result = real_clock_gettime ? real_clock_gettime(clock, now) : syscall(SYS_clock_gettime, clock, now);
+  if (result == 0 && (clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE)) now->tv_sec += control->clock_shift_s;
+  return result;
+}
+
+time_t time(time_t *copy) {
+  struct timespec now;
+  clock_gettime(CLOCK_REALTIME, &now);
+  if (copy) *copy = now.tv_sec;
+  return now.tv_sec;
+}
+
+static int slowly(long call, int file) {
+  int64_t ms = control->sync_delay_ms;
+  struct timespec left = {ms / 1000, ms % 1000 * 1000000};
+  while (ms > 0 && nanosleep(&left, &left) != 0 && errno == EINTR) continue;
+  return syscall(call, file);
+}
+
+int fsync(int file) { return slowly(SYS_fsync, file); }
+
+int fdatasync(int file) { return slowly(SYS_fdatasync, file); }
