@@ -3,7 +3,11 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod crowd;
 mod failover;
+mod process;
+mod replicas;
+mod scale;
 mod site;
 mod steps;
 mod workloads;
@@ -27,6 +31,9 @@ struct Options {
     /// How many jobs wait in the queue
     #[arg(long, default_value_t = 45_000)]
     jobs: usize,
+    /// How many emulated nodes the large site has
+    #[arg(long, default_value_t = 1000)]
+    nodes: usize,
     /// Leave Slurm out
     #[arg(long)]
     alone: bool,
@@ -45,6 +52,12 @@ enum Part {
     Steps,
     /// From kill -9 of the leader to the next accepted job (berth only)
     Failover,
+    /// Every command on a large site, with `--nodes` and `--jobs` (berth only)
+    Scale,
+    /// Queries served by one follower and by four (berth only)
+    Reads,
+    /// The CPU that an idle cluster uses (berth only)
+    Idle,
 }
 
 fn median(mut values: Vec<f64>) -> f64 {
@@ -94,5 +107,14 @@ fn main() {
     }
     if wants(Part::Failover) {
         failover::measure();
+    }
+    if wants(Part::Scale) {
+        scale::measure(options.nodes, options.jobs);
+    }
+    if wants(Part::Reads) {
+        replicas::reads();
+    }
+    if wants(Part::Idle) {
+        replicas::idle();
     }
 }

@@ -4,9 +4,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use nix::unistd::Pid;
 use tempfile::TempDir;
 
 use crate::harness::{Cluster, Run, isolated, repository};
+use crate::process::memory_mb;
 
 pub const BENCH_SITE: &str = include_str!("../sites/bench.conf");
 /// Below the ports that the kernel hands out, and apart from the default of `slurm-site`.
@@ -77,11 +79,7 @@ impl Site {
             Kind::Slurm(dir) => vec![dir.path().join("slurm/pid/ctld")],
         };
         let peak = |file: &PathBuf| {
-            let status =
-                fs::read_to_string(format!("/proc/{}/status", fs::read_to_string(file).unwrap().trim()))
-                    .unwrap();
-            let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-            line.trim_end_matches("kB").trim().parse::<f64>().unwrap() / 1024.0
+            memory_mb(Pid::from_raw(fs::read_to_string(file).unwrap().trim().parse().unwrap()), "VmHWM")
         };
         files.iter().map(peak).fold(0.0, f64::max)
     }
