@@ -3,6 +3,23 @@
 use std::error::Error;
 use std::fs;
 
+use protox::prost_reflect::prost_types::{FileDescriptorProto, FileDescriptorSet};
+
+/// Gives these fields of `JobSpec` the types in `src/shared.rs`, which encode as the plain messages do.
+fn share_parts_of_jobs(mut set: FileDescriptorSet) -> FileDescriptorSet {
+    const PARTS: [&str; 4] = ["Resources", "Process", "Rendezvous", "Mail"];
+    let messages = set.file.iter_mut().flat_map(|file| &mut file.message_type);
+    for field in messages.filter(|message| message.name() == "JobSpec").flat_map(|spec| &mut spec.field) {
+        if let Some(part) = field.type_name().strip_prefix(".berth.").filter(|name| PARTS.contains(name)) {
+            field.type_name = Some(format!(".shared.{part}"));
+        }
+    }
+    let messages = set.file.iter().flat_map(|file| &file.message_type);
+    let message_type = messages.filter(|message| PARTS.contains(&message.name())).cloned().collect();
+    set.file.push(FileDescriptorProto { package: Some("shared".into()), message_type, ..Default::default() });
+    set
+}
+
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=berth");
     let mut files =
@@ -33,6 +50,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .boxed(".berth.Rows.answer")
         .boxed(".berth.Rows.statistics")
         .boxed(".berth.Question.kind.trial")
-        .compile_fds(protox::compile(files, ["."])?)?;
+        .extern_path(".shared", "crate::shared")
+        .compile_fds(share_parts_of_jobs(protox::compile(files, ["."])?))?;
     Ok(())
 }

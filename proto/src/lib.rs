@@ -8,7 +8,10 @@ mod generated {
     tonic::include_proto!("berth");
 }
 
+mod shared;
+
 pub use generated::*;
+pub use shared::Shared;
 
 /// The largest gRPC message that any berth process accepts.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;

@@ -45,8 +45,11 @@ fn own(action: Action) -> pb::Command {
 
 fn submission(number: u64, job: &TraceJob, now: Time) -> pb::Command {
     let resources = pb::Resources { tasks: job.cpus, ..Default::default() };
-    let spec =
-        pb::JobSpec { time_limit_s: job.time_limit_s, resources: Some(resources), ..Default::default() };
+    let spec = pb::JobSpec {
+        time_limit_s: job.time_limit_s,
+        resources: Some(resources.into()),
+        ..Default::default()
+    };
     let enqueue = pb::Enqueue {
         request: Some(pb::JobRequest { spec: Some(spec), ..Default::default() }),
         script: Some(pb::Content { kind: Some(content::Kind::Data("#!/bin/sh".into())) }),

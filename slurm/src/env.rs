@@ -61,7 +61,7 @@ impl Environment {
         env.set("SLURM_CLUSTER_NAME", &launch.cluster_name);
         env.describe_job(job);
         env.describe_nodes(&usable_shares(launch, job), &launch.node_names, node);
-        if let Some(resources) = job.spec.as_ref().and_then(|spec| spec.resources.as_ref()) {
+        if let Some(resources) = job.spec.as_ref().and_then(|spec| spec.resources.as_deref()) {
             env.describe_request(job, resources);
         }
         if let (Some(task), Some(array)) = (job.task, &launch.array) {
@@ -86,8 +86,11 @@ impl Environment {
         }
         let Some(spec) = &job.spec else { return };
         self.set("SLURM_JOB_COMMENT", &spec.comment);
-        self.set("SLURM_JOB_CONSTRAINTS", spec.resources.as_ref().map_or("", |asked| &asked.features));
-        self.set_bytes("SLURM_JOB_WORK_DIR", spec.process.as_ref().map_or(&[], |process| &process.work_dir));
+        self.set("SLURM_JOB_CONSTRAINTS", spec.resources.as_deref().map_or("", |asked| &asked.features));
+        self.set_bytes(
+            "SLURM_JOB_WORK_DIR",
+            spec.process.as_deref().map_or(&[], |process| &process.work_dir),
+        );
     }
 
     /// Sets a variable that is not set yet. A value ends at its first NUL.
@@ -238,7 +241,7 @@ pub fn needs_login(submitted: &[u8]) -> bool {
 /// The CPUs that a job may use on each node. One that names no count of tasks has as many as those hold.
 fn usable_shares(launch: &pb::Launch, job: &pb::Job) -> Vec<pb::Share> {
     let none = pb::Resources::default();
-    let asked = job.spec.as_ref().and_then(|spec| spec.resources.as_ref()).unwrap_or(&none);
+    let asked = job.spec.as_ref().and_then(|spec| spec.resources.as_deref()).unwrap_or(&none);
     let threads = launch.node_threads.iter().copied().chain(std::iter::repeat(1));
     let usable = |((share, threads), tasks): ((&pb::Share, u32), u32)| {
         let is_partial = (1..threads).contains(&asked.threads_per_core);
@@ -294,7 +297,7 @@ mod tests {
             id: 7,
             spec: Some(pb::JobSpec {
                 name: "a\0B=1".into(),
-                resources: Some(resources),
+                resources: Some(resources.into()),
                 ..Default::default()
             }),
             shares: vec![share(4, 2), share(4, 2), share(2, 1)],

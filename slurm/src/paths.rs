@@ -24,7 +24,7 @@ impl Streams {
     /// `node` runs the script. Until that is known, `%N` stays as written.
     pub fn of(job: &pb::Job, node: Option<&str>) -> Self {
         let unset = pb::Process::default();
-        let process = job.spec.as_ref().and_then(|spec| spec.process.as_ref()).unwrap_or(&unset);
+        let process = job.spec.as_ref().and_then(|spec| spec.process.as_deref()).unwrap_or(&unset);
         let resolve = |pattern: &[u8]| {
             if pattern.eq_ignore_ascii_case(b"none") {
                 return PathBuf::from("/dev/null");
@@ -165,7 +165,11 @@ mod tests {
         pb::Job {
             id: 14,
             owner: Some(pb::User { name: "ada".into(), ..Default::default() }),
-            spec: Some(pb::JobSpec { name: "fit%j".into(), process: Some(process), ..Default::default() }),
+            spec: Some(pb::JobSpec {
+                name: "fit%j".into(),
+                process: Some(process.into()),
+                ..Default::default()
+            }),
             ..Default::default()
         }
     }

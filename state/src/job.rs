@@ -145,7 +145,7 @@ impl Job {
 
     pub fn resources(&self) -> &pb::Resources {
         static NONE: std::sync::LazyLock<pb::Resources> = std::sync::LazyLock::new(Default::default);
-        self.spec.resources.as_ref().unwrap_or_else(|| &NONE)
+        self.spec.resources.as_deref().unwrap_or_else(|| &NONE)
     }
 
     /// Every way in which the job could run: in each of its partitions, with each alternative of its features.

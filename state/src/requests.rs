@@ -1,5 +1,7 @@
 //! The replies to recent requests, so that a retry is answered and not applied again.
 
+use std::sync::Arc;
+
 use berth_proto as pb;
 use imbl::{OrdMap, Vector};
 
@@ -23,15 +25,36 @@ impl Key {
     }
 }
 
+/// Nearly every reply is a job's id and no more, and a flood leaves millions of them.
+#[derive(Clone, Debug, PartialEq)]
+enum Kept {
+    Job(u64),
+    Whole(Arc<pb::Reply>),
+}
+
+impl Kept {
+    fn new(reply: pb::Reply) -> Self {
+        let plain = Self::Job(reply.job);
+        if plain.reply() == reply { plain } else { Self::Whole(Arc::new(reply)) }
+    }
+
+    fn reply(&self) -> pb::Reply {
+        match self {
+            Self::Job(job) => pb::Reply { job: *job, ..Default::default() },
+            Self::Whole(reply) => pb::Reply::clone(reply),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Requests {
-    replies: OrdMap<Key, pb::Reply>,
+    replies: OrdMap<Key, Kept>,
     by_age: Vector<(Time, Key)>,
 }
 
 impl Requests {
     pub fn reply(&self, uid: u32, id: &pb::RequestId) -> Option<pb::Reply> {
-        self.replies.get(&Key::new(uid, id)).cloned()
+        self.replies.get(&Key::new(uid, id)).map(Kept::reply)
     }
 
     /// Whether the request would be remembered, had it been applied.
@@ -41,7 +64,7 @@ impl Requests {
 
     pub fn remember(&mut self, uid: u32, id: &pb::RequestId, now: Time, reply: pb::Reply) {
         let key = Key::new(uid, id);
-        self.replies.insert(key, reply);
+        self.replies.insert(key, Kept::new(reply));
         self.by_age.push_back((now, key));
     }
 
@@ -57,7 +80,7 @@ impl Requests {
             uid: key.uid,
             id: Some(pb::RequestId { high: key.high, low: key.low, issued_ms: 0 }),
             applied_ms: time.0,
-            reply: self.replies.get(key).cloned(),
+            reply: self.replies.get(key).map(Kept::reply),
         })
     }
 }

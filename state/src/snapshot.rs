@@ -121,9 +121,7 @@ impl Restore {
             return Err(CorruptRecord("a task without its array"));
         }
         job.owner = state.shared_user(&job.owner);
-        if let Some(first) = state.job(job.origin()).filter(|first| first.spec == job.spec) {
-            job.spec = first.spec.clone();
-        }
+        job.spec = Arc::unwrap_or_clone(job.spec).into_shared();
         state.store(job);
         Ok(())
     }

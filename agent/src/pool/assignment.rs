@@ -75,7 +75,7 @@ struct Order<'a> {
 impl Order<'_> {
     fn script(&self, base: pb::Assignment, mut variables: Environment) -> Option<pb::Assignment> {
         let Self { attempt, launch, job, spec, share, host } = *self;
-        let (streams, process) = (Streams::of(job, Some(&host.node)), spec.process.clone()?);
+        let (streams, process) = (Streams::of(job, Some(&host.node)), spec.process.clone()?.into_inner());
         host.warden.set_gpu_variables(&mut variables, share.gpu_mask, share.gpu_mask);
         variables.set_bytes("PWD", &process.work_dir);
         variables.add_missing(&Environment::of_batch_job(launch, job, &host.node).into_block());
@@ -110,7 +110,8 @@ impl Order<'_> {
     /// Stands in for the script: it keeps an allocation's time limit, and runs the node's hooks.
     fn holder(&self, base: pb::Assignment) -> pb::Assignment {
         let environment = Environment::of_allocation(self.launch, self.job).into_block();
-        let charge = pb::Charge { client: self.spec.client.clone(), environment, ..self.charge() };
+        let charge =
+            pb::Charge { client: self.spec.client.as_deref().cloned(), environment, ..self.charge() };
         let for_node = |hooks| pb::Hooks { task_prolog: String::new(), task_epilog: String::new(), ..hooks };
         pb::Assignment {
             time_limit_s: if self.attempt.step.is_none() { self.spec.time_limit_s } else { 0 },

@@ -92,7 +92,7 @@ impl Description {
         let mut spec = request.spec.take().unwrap_or_default();
         let (default_account, default_qos) = state.policy().defaults_of(&owner.name, &spec.account);
         Self {
-            resources: spec.resources.take().unwrap_or_default(),
+            resources: spec.resources.take().unwrap_or_default().into_inner(),
             nice: Some(spec.nice).filter(|&nice| nice != 0),
             default_account: default_account.into(),
             default_qos: default_qos.into(),
@@ -108,7 +108,8 @@ impl Description {
     }
 
     pub fn into_request(self) -> pb::JobRequest {
-        let spec = pb::JobSpec { resources: Some(self.resources), nice: self.nice.unwrap_or(0), ..self.spec };
+        let spec =
+            pb::JobSpec { resources: Some(self.resources.into()), nice: self.nice.unwrap_or(0), ..self.spec };
         pb::JobRequest { spec: Some(spec), ..self.request }
     }
 
@@ -123,7 +124,7 @@ impl Description {
         let (spec, own) = (&self.spec, &self.resources);
         let copy = |text: &str| Bytes::copy_from_slice(text.as_bytes());
         let path = |get: fn(&pb::Process) -> &Vec<u8>| {
-            spec.process.as_ref().map(get).cloned().unwrap_or_default().into()
+            spec.process.as_deref().map(get).cloned().unwrap_or_default().into()
         };
         Some(match name {
             "name" => copy(&spec.name),
@@ -148,12 +149,12 @@ impl Description {
             "array_inx" if self.request.throttle == 0 => format_tasks(&self.request.tasks).into(),
             "array_inx" => format!("{}%{}", format_tasks(&self.request.tasks), self.request.throttle).into(),
             "dependency" => self.request.dependencies.as_ref().map(format_dependency_option)?.into(),
-            "mail_user" => copy(&spec.mail.as_ref()?.to),
+            "mail_user" => copy(&spec.mail.as_deref()?.to),
             "work_dir" => path(|process| &process.work_dir),
             "std_in" => path(|process| &process.stdin),
             "std_out" => path(|process| &process.stdout),
             "std_err" => path(|process| &process.stderr),
-            "alloc_node" => copy(&spec.process.as_ref()?.submit_host),
+            "alloc_node" => copy(&spec.process.as_deref()?.submit_host),
             "script" => self.script.clone(),
             "user_name" => copy(&self.owner.name),
             "default_account" => copy(&self.default_account),
@@ -196,7 +197,7 @@ impl Description {
             }
             ("requeue", _) => spec.requeue.map_or(NO_VAL16, Into::into),
             ("mail_type", _) => {
-                let is_set = |kind| spec.mail.iter().flat_map(pb::Mail::types).any(|own| own == kind);
+                let is_set = |kind| spec.mail.iter().flat_map(|mail| mail.types()).any(|own| own == kind);
                 MAIL_BITS.iter().filter(|&&(kind, _)| is_set(kind)).map(|(_, bit)| bit).sum()
             }
             ("user_id", _) => self.owner.uid.into(),

@@ -84,19 +84,22 @@ fn changes(state: &State, job: &Job, update: &pb::UpdateJobs) -> Description {
         begin_ms: update.begin_ms.unwrap_or(0),
         deadline_ms: update.deadline_ms.unwrap_or(0),
         requeue: update.requeue,
-        resources: update.resources,
+        resources: update.resources.map(Into::into),
         wckey: update.wckey.unwrap_or_default(),
-        mail: Some(pb::Mail {
-            to: update.mail_to.unwrap_or_default(),
-            ..update.mail_types.unwrap_or_default()
-        }),
-        process: Some(pb::Process {
-            work_dir: update.work_dir.unwrap_or_default(),
-            stdin: update.stdin.unwrap_or_default(),
-            stdout: update.stdout.unwrap_or_default(),
-            stderr: update.stderr.unwrap_or_default(),
-            ..Default::default()
-        }),
+        mail: Some(
+            pb::Mail { to: update.mail_to.unwrap_or_default(), ..update.mail_types.unwrap_or_default() }
+                .into(),
+        ),
+        process: Some(
+            pb::Process {
+                work_dir: update.work_dir.unwrap_or_default(),
+                stdin: update.stdin.unwrap_or_default(),
+                stdout: update.stdout.unwrap_or_default(),
+                stderr: update.stderr.unwrap_or_default(),
+                ..Default::default()
+            }
+            .into(),
+        ),
         ..Default::default()
     };
     let request = pb::JobRequest {

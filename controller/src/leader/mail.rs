@@ -34,7 +34,7 @@ fn span(ms: u64) -> String {
 impl Letter {
     /// In Slurm's words, which mail filters and wrappers of the mail program parse.
     pub fn about(state: &State, job: &Job, kind: MailType) -> Option<Self> {
-        let (site, mail) = (state.site(), job.spec.mail.as_ref()?);
+        let (site, mail) = (state.site(), job.spec.mail.as_deref()?);
         let settings = Some(&site.node_settings).filter(|settings| !settings.mail_program.is_empty())?;
         let whole = state.array(job.origin()).filter(|_| !mail.wants(MailType::ArrayTasks));
         let who = match (&job.array, whole) {

@@ -137,7 +137,7 @@ mod tests {
         let spec = pb::JobSpec {
             account: "a".into(),
             reservation: "r".into(),
-            resources: Some(resources),
+            resources: Some(resources.into()),
             process: Some(Default::default()),
             ..Default::default()
         };

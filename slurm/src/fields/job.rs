@@ -250,7 +250,7 @@ impl<'a> JobRow<'a> {
     }
 
     pub(super) fn process(&self, get: fn(&'a pb::Process) -> Value<'a>) -> Value<'a> {
-        self.job.spec.process.as_ref().map_or(Value::Absent, get)
+        self.job.spec.process.as_deref().map_or(Value::Absent, get)
     }
 
     pub(super) fn command(&self) -> Value<'a> {

@@ -214,9 +214,9 @@ impl Options {
         let pb::Process { stdin, stdout, stderr, append, .. } = self.process.clone();
         let spec = pb::JobSpec {
             name: if self.spec.name.is_empty() { default_name } else { &self.spec.name }.to_owned(),
-            resources: Some(self.resources.clone()),
+            resources: Some(self.resources.clone().into()),
             mail: self.spec.mail.clone().filter(|mail| !mail.types.is_empty()),
-            process: Some(pb::Process { stdin, stdout, stderr, append, ..process }),
+            process: Some(pb::Process { stdin, stdout, stderr, append, ..process }.into()),
             ..self.spec.clone()
         };
         pb::JobRequest { spec: Some(spec), ..self.request.clone() }

@@ -48,7 +48,7 @@ impl State {
                 "a job's name, account or QOS may be {MAX_NAME_BYTES} bytes at most"
             )));
         }
-        spec.mail.as_ref().map(super::mail::check).transpose()?;
+        spec.mail.as_deref().map(super::mail::check).transpose()?;
         if let Some(inside) = self.reservation(&spec.reservation).filter(|_| spec.partitions.is_empty()) {
             spec.partitions.extend(Some(inside.partition.clone()).filter(|name| !name.is_empty()));
         }
@@ -152,7 +152,7 @@ impl State {
         let gpus = |node: &pb::NodeDef| {
             node.gres.iter().filter(|gres| gres.name == GPU).map(|gres| gres.count).sum()
         };
-        let asked = spec.resources.as_ref();
+        let asked = spec.resources.as_deref();
         let mut more = String::new();
         if asked.is_some_and(|asked| !asked.gres.is_empty()) {
             more += &format!(", with at most {} GPUs", defs().map(gpus).max().unwrap_or(0u64));
@@ -284,7 +284,7 @@ impl Step<'_> {
         let job = Job {
             id,
             owner: state.shared_user(actor.user),
-            spec: Arc::new(spec),
+            spec: spec.into_shared(),
             state: JobState::Pending,
             hold: match (request.hold, request.held_by_site) {
                 (false, _) => Hold::None,

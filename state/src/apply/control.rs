@@ -89,7 +89,7 @@ impl Job {
 
     fn next_milestone(&self) -> Option<(Time, u32, MailType)> {
         let (mail, told) =
-            (self.spec.mail.as_ref()?, self.course.as_ref().map_or(0, |course| course.mailed_percent));
+            (self.spec.mail.as_deref()?, self.course.as_ref().map_or(0, |course| course.mailed_percent));
         let (percent, kind) =
             MILESTONES.into_iter().find(|&(percent, kind)| percent > told && mail.wants(kind))?;
         let seconds = u64::from(self.spec.time_limit_s) * u64::from(percent) / 100;

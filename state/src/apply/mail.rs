@@ -31,7 +31,7 @@ impl Step<'_> {
 
     /// The array that mail speaks of in place of this task, if any.
     fn whole_array(&self, job: &Job) -> Option<&Array> {
-        let mail = job.spec.mail.as_ref().filter(|mail| !mail.wants(MailType::ArrayTasks));
+        let mail = job.spec.mail.as_deref().filter(|mail| !mail.wants(MailType::ArrayTasks));
         self.state.array(mail.and(job.array.as_ref())?.id)
     }
 

@@ -104,10 +104,10 @@ impl State {
             reservation: update.reservation.as_ref().unwrap_or(&old.reservation).clone(),
             nice: update.nice.unwrap_or(old.nice),
             requeue: update.requeue.or(old.requeue),
-            resources: Some(resources(job.resources().clone(), update)),
+            resources: Some(resources(job.resources().clone(), update).into()),
             wckey: update.wckey.as_ref().unwrap_or(&old.wckey).clone(),
-            process: old.process.as_ref().map(|old| process(old, update)),
-            mail: mail(old.mail.clone(), update),
+            process: old.process.as_ref().map(|old| process(old, update).into()),
+            mail: mail(old.mail.as_deref().cloned(), update).map(Into::into),
             ..old.clone()
         };
         // A job reads and writes as its owner, so whoever chooses its files acts with the owner's rights.

@@ -151,7 +151,7 @@ impl Shape {
         uid: u32,
     ) -> Result<Vec<Self>, Refusal> {
         let none = pb::Resources::default();
-        let asked = spec.resources.as_ref().unwrap_or(&none);
+        let asked = spec.resources.as_deref().unwrap_or(&none);
         let mut shape = Self::new(site, partition, asked)?;
         shape.reservation.clone_from(&spec.reservation);
         if asked.exclusive_user && shape.sharing == Sharing::Anyone {

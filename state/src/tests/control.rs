@@ -12,7 +12,7 @@ fn a_suspension_puts_off_the_warning_and_the_mail_which_each_come_once() {
         spec.time_limit_s = 1000;
         spec.warning = Some(pb::Warning { signal: 10, before_s: 150, to_script: false });
         let types = [MailType::TimeLimit50, MailType::TimeLimit90].map(Into::into).into();
-        spec.mail = Some(pb::Mail { types, to: String::new() });
+        spec.mail = Some(pb::Mail { types, to: String::new() }.into());
     });
     let id = bench.submit(ALICE, job);
     bench.start(id);

@@ -29,7 +29,8 @@ fn any_ask(rng: &mut Rng, state: &State) -> Ask {
         spec.begin_ms = state.time().plus_s(100 * u32::from(rng.u8(..6) == 0)).0;
         spec.kill_on_invalid_dependency = rng.bool();
         spec.warning = rng.bool().then_some(pb::Warning { signal: 10, before_s: 60, to_script: false });
-        spec.mail = rng.bool().then(|| pb::Mail { types: (0..rng.i32(9..11)).collect(), to: String::new() });
+        spec.mail =
+            rng.bool().then(|| pb::Mail { types: (0..rng.i32(9..11)).collect(), to: String::new() }.into());
     });
     if rng.bool() {
         job = job.array(rng.u32(0..2), rng.u32(2..8), rng.u32(0..3));

@@ -39,7 +39,7 @@ impl Allocation {
         quiet: bool,
     ) -> Result<Self, Error> {
         let mut session = Session::open(lead).await?;
-        request.spec.get_or_insert_default().client = Some(session.rendezvous.clone());
+        request.spec.get_or_insert_default().client = Some(session.rendezvous.clone().into());
         let submit = write_request::Kind::Submit(pb::Submit { request: Some(request), ..Default::default() });
         let reply =
             call(|cluster| cluster.write(submit)).await.map_err(|error| Error::cluster(lead, error))?;
