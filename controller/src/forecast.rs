@@ -90,7 +90,7 @@ mod tests {
         let (mut bench, forecast) = (Bench::new(site(1, 1)), Forecast::default());
         let mut grow = |jobs: usize| {
             let last = (0..jobs).map(|_| bench.submit(ALICE, ask())).last().unwrap();
-            Published { state: bench.state.clone(), index: last.0, term: 1 }
+            Published { state: bench.state.clone(), index: last.0, term: 1, commands: 0 }
         };
         let is_listed = |at: &Published, id| {
             let estimates = forecast.for_listing(at, at.state.time());

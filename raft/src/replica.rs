@@ -127,9 +127,9 @@ impl Replica {
     pub fn propose(
         &self,
         term: u64,
-        commands: Vec<pb::Command>,
+        commands: Commands,
     ) -> impl Future<Output = Result<Vec<Applied>, Unavailable>> + Send + use<> {
-        proposer::propose(&self.proposals, self.leadership(), term, Commands::new(commands))
+        proposer::propose(&self.proposals, self.leadership(), term, commands)
     }
 
     /// The median of the voters' clocks.

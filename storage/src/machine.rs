@@ -12,7 +12,9 @@ use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, RaftSnapshotBuilder};
 use tokio::sync::watch;
 
-use crate::types::{Entry, LogId, Snapshot, SnapshotMeta, StoredMembership, Types, entry_bytes};
+use crate::types::{
+    Commands, Entry, Foresight, LogId, Snapshot, SnapshotMeta, StoredMembership, Types, entry_bytes,
+};
 use crate::{Error, Header, History, Result, Row, Snapshots, lock, unblock};
 
 /// A snapshot is due when the log has grown by the size of the last one, so that snapshots cost a
@@ -28,6 +30,8 @@ pub struct Published {
     pub index: u64,
     /// The term of the entry at `index`.
     pub term: u64,
+    /// How many commands this process has applied since it loaded a state.
+    pub commands: u64,
 }
 
 /// Where readers find the latest state, without a lock.
@@ -68,21 +72,41 @@ pub struct Machine {
 struct Live {
     state: State,
     header: Header,
+    commands: u64,
     /// Since the last snapshot was begun.
     entries: u64,
     bytes: u64,
 }
 
 impl Live {
+    fn run(&mut self, commands: Commands) -> Result<Vec<Applied>> {
+        let foresight = commands.take_foresight().filter(|foresight| foresight.follows == self.commands);
+        let applied = match foresight {
+            Some(Foresight { state, applied, .. }) => {
+                debug_assert!(
+                    self.apply_each(commands)? == applied,
+                    "the leader's copy of the state has diverged"
+                );
+                self.state = state;
+                applied
+            }
+            None => self.apply_each(commands)?,
+        };
+        self.commands += applied.len() as u64;
+        Ok(applied)
+    }
+
+    fn apply_each(&mut self, commands: Commands) -> Result<Vec<Applied>> {
+        Ok(commands.decode()?.iter().map(|command| self.state.apply(command)).collect())
+    }
+
     fn apply(&mut self, entry: Entry, rows: &mut Vec<Row>) -> Result<Vec<Applied>> {
         self.entries += 1;
         self.bytes += ENTRY_BYTES.max(entry_bytes(&entry) as u64);
         let id = entry.log_id;
         let applied: Vec<Applied> = match entry.payload {
             EntryPayload::Blank => Vec::new(),
-            EntryPayload::Normal(commands) => {
-                commands.decode()?.iter().map(|command| self.state.apply(command)).collect()
-            }
+            EntryPayload::Normal(commands) => self.run(commands)?,
             EntryPayload::Membership(membership) => {
                 self.header.meta.last_membership = StoredMembership::new(Some(id), membership);
                 Vec::new()
@@ -127,7 +151,7 @@ impl Machine {
             let why = format!("it ends at entry {has}, and the snapshot needs it up to entry {needs}");
             return Err(Error::damaged("the history", why));
         }
-        Ok(Live { state, header, entries: 0, bytes: 0 })
+        Ok(Live { state, header, ..Live::default() })
     }
 
     fn replace(&self, new: Live) {
@@ -140,8 +164,8 @@ impl Machine {
     /// Returns the state that it replaces, so that the caller can choose when to pay for freeing it.
     fn publish(&self, live: &Live) -> Arc<Published> {
         let (term, index) = live.header.meta.last_log_id.map_or((0, 0), |id| (id.leader_id.term, id.index));
-        let old =
-            self.publications.latest.swap(Arc::new(Published { state: live.state.clone(), index, term }));
+        let new = Published { state: live.state.clone(), index, term, commands: live.commands };
+        let old = self.publications.latest.swap(Arc::new(new));
         self.publications.index.send_replace(index);
         old
     }

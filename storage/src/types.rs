@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::{Arc, Mutex};
 
 use berth_proto as pb;
-use berth_state::Applied;
+use berth_state::{Applied, State};
 use bytes::Bytes;
 use openraft::impls::{OneshotResponder, leader_id_std};
 use openraft::type_config::alias;
 use openraft::{BasicNode, EntryPayload};
 use prost::Message;
 
-use crate::{Error, Result};
+use crate::{Error, Result, lock};
 
 openraft::declare_raft_types!(
     /// A term has at most one leader, so that agents can order leaders by term alone.
@@ -31,12 +32,42 @@ pub type SnapshotMeta = alias::SnapshotMetaOf<Types>;
 pub type Snapshot = alias::SnapshotOf<Types, std::fs::File>;
 
 /// One entry's commands. They are encoded once, so that copying and relaying them costs nothing.
-#[derive(Clone, PartialEq)]
-pub struct Commands(Bytes);
+#[derive(Clone)]
+pub struct Commands(Bytes, Option<Arc<Mutex<Option<Foresight>>>>);
+
+/// What the leader's own copy of the state made of some commands. Its replica takes that over once they
+/// are committed, so they are applied once there, and the two copies share their memory.
+pub struct Foresight {
+    /// The [`Published::commands`](crate::Published::commands) of the state that they were applied to.
+    pub follows: u64,
+    pub state: State,
+    pub applied: Vec<Applied>,
+}
+
+impl PartialEq for Commands {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl From<Vec<pb::Command>> for Commands {
+    fn from(commands: Vec<pb::Command>) -> Self {
+        Self::new(commands)
+    }
+}
 
 impl Commands {
     pub fn new(commands: Vec<pb::Command>) -> Self {
-        Self(pb::CommandBatch { commands }.encode_to_vec().into())
+        Self(pb::CommandBatch { commands }.encode_to_vec().into(), None)
+    }
+
+    pub fn foreseen(self, foresight: Foresight) -> Self {
+        Self(self.0, Some(Arc::new(Mutex::new(Some(foresight)))))
+    }
+
+    /// Taken, since the log keeps entries long after they are applied.
+    pub(crate) fn take_foresight(&self) -> Option<Foresight> {
+        lock(self.1.as_ref()?).take()
     }
 
     pub fn bytes(&self) -> usize {
@@ -101,7 +132,7 @@ pub fn decode_entry(entry: pb::LogEntry) -> Result<Entry> {
     let id = entry.id.ok_or_else(|| Error::damaged("an entry", "it has no id"))?;
     let payload = match entry.payload {
         None => EntryPayload::Blank,
-        Some(Payload::Commands(commands)) => EntryPayload::Normal(Commands(commands)),
+        Some(Payload::Commands(commands)) => EntryPayload::Normal(Commands(commands, None)),
         Some(Payload::Membership(membership)) => EntryPayload::Membership(decode_membership(membership)?),
     };
     Ok(Entry { log_id: decode_log_id(id), payload })

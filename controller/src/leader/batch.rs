@@ -1,7 +1,7 @@
 //! Commands on their way to the log, with all that must wait for their commit.
 
 use berth_proto::{self as pb, JobState};
-use berth_state::Event;
+use berth_state::{Applied, Event};
 use prost::Message;
 
 /// Keeps a log entry quick to replicate and to apply. One large command may exceed it.
@@ -11,8 +11,8 @@ const FULL_COMMANDS: usize = 1024;
 /// `R` carries a reply to its caller, and `S` carries orders to a node.
 pub struct Batch<R, S> {
     pub commands: Vec<pb::Command>,
-    /// What the leader's own copy of the state answered to each command.
-    pub expected: Vec<pb::Reply>,
+    /// What the leader's own copy of the state made of each command.
+    pub expected: Vec<Applied>,
     pub replies: Vec<(R, pb::Reply)>,
     pub orders: Vec<(S, Vec<pb::Order>)>,
     pub mail: Vec<super::mail::Letter>,
@@ -35,9 +35,9 @@ impl<R, S> Default for Batch<R, S> {
 }
 
 impl<R, S> Batch<R, S> {
-    pub fn push(&mut self, command: pb::Command, expected: pb::Reply) {
+    pub fn push(&mut self, command: pb::Command, expected: Applied) {
         let is_new_job = matches!(command.action, Some(pb::command::Action::Enqueue(_)));
-        self.jobs.submitted += u64::from(is_new_job && expected.refusals.is_empty());
+        self.jobs.submitted += u64::from(is_new_job && expected.reply.refusals.is_empty());
         self.bytes += command.encoded_len();
         self.commands.push(command);
         self.expected.push(expected);

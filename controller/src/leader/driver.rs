@@ -9,6 +9,8 @@ use berth_proto as pb;
 use berth_raft::{Replica, Unavailable};
 use berth_scheduler::Ledger;
 use berth_state::Applied;
+use berth_storage::Published;
+use berth_storage::types::{Commands, Foresight};
 use futures_util::future::BoxFuture;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
@@ -18,7 +20,8 @@ use super::machine::{Clock, Input, Leader};
 use crate::OUT_OF_TOUCH;
 use crate::meter::Meter;
 
-/// Beyond this many, commands gather in the next batch, which is what makes commits go in groups.
+/// While a batch commits, commands gather in the next, which saves every replica a sync for each. Only a
+/// full one does not wait, up to this many.
 const BATCHES_IN_FLIGHT: usize = 3;
 
 /// Dropped unanswered when the term ends: the write may or may not have been applied.
@@ -132,11 +135,12 @@ impl Driver {
     }
 
     fn run(self, founding: &pb::Configure) {
-        let mut leader = Leader::new(self.replica.published().state.clone(), founding, self.clock());
+        let Published { state, commands: mut follows, .. } = Published::clone(&self.replica.published());
+        let mut leader = Leader::new(state, founding, self.clock());
         let (mut waiting, mut in_flight) = (std::collections::VecDeque::new(), 0);
         loop {
             let has_work = !waiting.is_empty();
-            let patience = match in_flight < BATCHES_IN_FLIGHT {
+            let patience = match may_propose(&leader, in_flight) {
                 true if has_work => Duration::ZERO,
                 true => Duration::from_millis(leader.idle_ms()),
                 false => Duration::MAX,
@@ -157,10 +161,14 @@ impl Driver {
             while let Some(input) = if leader.is_full() { None } else { waiting.pop_front() } {
                 leader.handle(input);
             }
-            if in_flight < BATCHES_IN_FLIGHT
+            if may_propose(&leader, in_flight)
                 && let Some(mut batch) = self.cycle(&mut leader)
             {
-                let commit = self.replica.propose(self.term, std::mem::take(&mut batch.commands));
+                let foresight =
+                    Foresight { follows, state: leader.state().clone(), applied: batch.expected.clone() };
+                follows += batch.commands.len() as u64;
+                let commands = Commands::new(std::mem::take(&mut batch.commands)).foreseen(foresight);
+                let commit = self.replica.propose(self.term, commands);
                 in_flight += 1;
                 if self.proposals.send((Box::pin(commit), batch)).is_err() {
                     return;
@@ -168,6 +176,10 @@ impl Driver {
             }
         }
     }
+}
+
+fn may_propose(leader: &Leader<ReplyTo, OrdersTo>, in_flight: usize) -> bool {
+    in_flight < if leader.is_full() { BATCHES_IN_FLIGHT } else { 1 }
 }
 
 /// Lets each batch's replies and orders out once it is committed, in the order of the log.
@@ -182,7 +194,7 @@ async fn release(mut proposed: UnboundedReceiver<Proposal>, inbox: mpsc::Sender<
         );
         let Ok(applied) = applied else { break };
         assert!(
-            applied.iter().map(|applied| &applied.reply).eq(&batch.expected),
+            applied.iter().map(|applied| &applied.reply).eq(batch.expected.iter().map(|own| &own.reply)),
             "the leader's copy of the state has diverged from the log"
         );
         // A node or caller that has gone will ask again.

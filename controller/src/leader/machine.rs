@@ -204,8 +204,9 @@ impl<R, S: Clone> Leader<R, S> {
                 self.outbox.entry(node).or_default().extend(order.clone());
             }
         }
-        self.batch.push(command, applied.reply.clone());
-        applied.reply
+        let reply = applied.reply.clone();
+        self.batch.push(command, applied);
+        reply
     }
 
     fn decide(&mut self, action: Action) -> pb::Reply {

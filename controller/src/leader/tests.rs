@@ -99,9 +99,8 @@ impl World {
     }
 
     fn log(&mut self, batch: &Batch<u64, Link>) {
-        let replies: Vec<_> =
-            batch.commands.iter().map(|command| self.committed.apply(command).reply).collect();
-        assert_eq!(replies, batch.expected);
+        let applied: Vec<_> = batch.commands.iter().map(|command| self.committed.apply(command)).collect();
+        assert_eq!(applied, batch.expected);
     }
 
     fn commit_one(&mut self) {

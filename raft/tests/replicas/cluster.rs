@@ -149,7 +149,7 @@ impl Cluster {
     pub async fn write(&self, commands: Vec<pb::Command>) -> Vec<Applied> {
         let attempt = async || {
             let (id, term) = self.leader().await;
-            self.replica(id).propose(term, commands.clone()).await.ok()
+            self.replica(id).propose(term, commands.clone().into()).await.ok()
         };
         eventually("a commit", attempt).await
     }

@@ -49,8 +49,8 @@ async fn proposals_are_logged_in_call_order_whatever_their_size() {
     let (leader, term) = cluster.leader().await;
     let script =
         |n: usize| [b"#!/bin/sh\n".to_vec(), vec![b'#'; if n == 20 { 1 << 20 } else { n * 100 }]].concat();
-    let batch = |n| (0..if n == 20 { 5 } else { 1 }).map(|_| commands::submit(script(n))).collect();
-    let proposals: Vec<_> = (0..50).map(|n| cluster.replica(leader).propose(term, batch(n))).collect();
+    let batch = |n| (0..if n == 20 { 5 } else { 1 }).map(|_| commands::submit(script(n))).collect::<Vec<_>>();
+    let proposals: Vec<_> = (0..50).map(|n| cluster.replica(leader).propose(term, batch(n).into())).collect();
     let mut jobs = Vec::new();
     for proposal in proposals {
         // A stalled machine may depose the leader. What was acknowledged until then has no gap either.
@@ -72,7 +72,7 @@ async fn crashed_leaders_are_replaced_and_catch_up() {
         let (new, term) = cluster.leader().await;
         assert!(term > old_term);
         assert_eq!(cluster.replica(new).published().state.last_job_id(), JobId(round));
-        let late = cluster.replica(new).propose(old_term, vec![commands::cancel(1)]).await;
+        let late = cluster.replica(new).propose(old_term, vec![commands::cancel(1)].into()).await;
         assert_eq!(late, Err(Unavailable::NotLeader));
         cluster.start(old).await.unwrap();
     }
@@ -104,7 +104,7 @@ async fn without_a_quorum_nothing_is_read_or_acknowledged_until_it_returns() {
         cluster.stop(id).await;
     }
     let alone = cluster.replica(leader).clone();
-    let (write, read) = tokio::join!(alone.propose(term, vec![commands::cancel(1)]), alone.barrier());
+    let (write, read) = tokio::join!(alone.propose(term, vec![commands::cancel(1)].into()), alone.barrier());
     assert!(matches!(write, Err(Unavailable::Deposed | Unavailable::NotLeader)), "{write:?}");
     assert!(matches!(read, Err(Unavailable::NoQuorum(_))));
     assert_eq!((*alone.leadership().borrow(), alone.leader()), (None, None));
