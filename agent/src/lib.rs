@@ -34,13 +34,15 @@ use std::time::Duration;
 use berth_client::{Controllers, Identity, frame};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
+pub use crate::books::Held;
 pub use crate::contain::SharedHost;
 use crate::contain::Warden;
 pub use crate::emulate::emulate;
 pub use crate::error::Error;
 use crate::error::PathContext;
 pub use crate::hooks::task_hook;
-use crate::link::Link;
+pub use crate::launcher::{Action, Attempt, Launcher, time_limit_at};
+pub use crate::link::Link;
 use crate::pool::Pool;
 pub use crate::shepherd::{open_output, shepherd};
 use crate::spool::Spool;

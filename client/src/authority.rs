@@ -62,6 +62,7 @@ impl Authority {
             authority: self.certificate.as_str().into(),
             certificate: params.signed_by(&key, &self.issuer)?.pem().into(),
             key: key.serialize_pem().into(),
+            wire: None,
         })
     }
 }

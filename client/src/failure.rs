@@ -30,7 +30,8 @@ pub(crate) fn is_transient(status: &Status) -> bool {
     matches!(status.code(), Code::Unavailable | Code::Unknown | Code::Cancelled) || status.source().is_some()
 }
 
-pub(crate) fn may_have_applied(status: &Status) -> bool {
+/// Whether a write that failed so can have reached a log.
+pub fn may_have_applied(status: &Status) -> bool {
     !status.metadata().contains_key(UNSENT) && !causes(status).any(|cause| cause.is::<ConnectError>())
 }
 

@@ -80,6 +80,7 @@ pub struct Identity {
     pub(crate) authority: Arc<str>,
     pub(crate) certificate: Arc<str>,
     pub(crate) key: Arc<str>,
+    pub(crate) wire: Option<crate::Wire>,
 }
 
 impl Identity {
@@ -94,6 +95,7 @@ impl Identity {
             authority: read(dir, AUTHORITY_FILE)?.into(),
             certificate: certificate.into(),
             key: read(dir, KEY_FILE)?.into(),
+            wire: None,
         })
     }
 
@@ -114,6 +116,9 @@ impl Identity {
 
     /// The daemon that sent `request` to a [`server`](Self::server), if it belongs to this cluster.
     pub fn peer_of<T>(&self, request: &Request<T>) -> Result<Peer, Status> {
+        if let Some(peer) = self.vouched_for(request) {
+            return Ok(peer);
+        }
         let (cluster_id, peer) = request
             .peer_certs()
             .and_then(|chain| Subject::from_der(chain.first()?)?.into_peer())

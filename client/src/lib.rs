@@ -20,13 +20,15 @@ mod metadata;
 mod socket;
 mod transport;
 mod view;
+mod wire;
 
 pub use authority::Authority;
 pub use controllers::{Controllers, RowStream};
-pub use failure::not_leader;
+pub use failure::{may_have_applied, not_leader};
 pub use identity::{Identity, IdentityError, Peer, Role};
 pub use line::{Heard, Line, stream_socket};
 pub use local::{Error, Local, new_write};
 pub use metadata::{Credentials, stamp_time};
 pub use socket::{DEFAULT_SOCKET, SOCKET_VARIABLE, ShortPath, agent_socket};
 pub use transport::{Channel, incoming};
+pub use wire::{Connection, Wire};

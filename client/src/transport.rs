@@ -12,6 +12,7 @@ use tonic::{Request, Status};
 
 use crate::identity::{Identity, IdentityError, Role};
 use crate::metadata::CLUSTER_ID;
+use crate::wire::{self, Connection};
 
 /// Lets a long listing flow without waiting for acknowledgements.
 const STREAM_WINDOW: u32 = 4 << 20;
@@ -27,7 +28,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A connection to a controller, made when first used and again whenever it breaks.
-pub type Channel = InterceptedService<transport::Channel, ClusterStamp>;
+pub type Channel = InterceptedService<Connection, ClusterStamp>;
 
 /// Puts the cluster's id on every request.
 #[derive(Clone)]
@@ -64,6 +65,10 @@ impl Identity {
 
     /// A channel to the daemon whose certificate has this name.
     pub fn channel_to(&self, address: &str, server_name: &str) -> Result<Channel, IdentityError> {
+        let stamp = ClusterStamp(self.cluster_id().parse().ok());
+        if let Some(wire) = &self.wire {
+            return Ok(InterceptedService::new(wire(address), stamp));
+        }
         let tls = ClientTlsConfig::new()
             .identity(self.key_pair())
             .ca_certificate(Certificate::from_pem(&*self.authority))
@@ -80,7 +85,7 @@ impl Identity {
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT)
             .connect_lazy();
-        Ok(InterceptedService::new(channel, ClusterStamp(self.cluster_id().parse().ok())))
+        Ok(InterceptedService::new(wire::connection(channel), stamp))
     }
 
     fn key_pair(&self) -> transport::Identity {

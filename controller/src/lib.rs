@@ -21,6 +21,7 @@ use berth_client::{Identity, IdentityError, incoming};
 use berth_proto as pb;
 use berth_raft::{Replica, ReplicaOptions};
 use tokio::net::TcpListener;
+use tonic::service::Routes;
 
 pub use crate::filter::{FilterError, check_filter};
 use crate::leader::Desk;
@@ -64,19 +65,28 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result
     let replica =
         Replica::open(ReplicaOptions { id, dir, members, identity: identity.clone(), snapshot_entries })
             .await?;
+    let listen = |routes| server.add_routes(routes).serve_with_incoming(incoming(listener));
+    serve(replica, identity, site, listen, shutdown).await
+}
+
+/// All that a controller does with an open replica. `listen` brings the calls for its services.
+pub async fn serve<F: Future<Output = Result<(), tonic::transport::Error>>>(
+    replica: Replica,
+    identity: Identity,
+    site: pb::Site,
+    listen: impl FnOnce(Routes) -> F,
+    shutdown: impl Future<Output = ()>,
+) -> Result<(), Error> {
     let desk = Desk::default();
     let services = Services::new(identity, replica.clone(), desk.clone());
-    let serving = server
-        .add_service(replica.service())
-        .add_service(services.cluster())
-        .add_service(services.nodes())
-        .serve_with_incoming(incoming(listener));
+    let serving =
+        listen(Routes::new(replica.service()).add_service(services.cluster()).add_service(services.nodes()));
     let founding = pb::Configure { site: Some(site), creator_uid: nix::unistd::geteuid().as_raw() };
     let stopping = async {
         shutdown.await;
         replica.shutdown().await;
     };
-    tracing::info!(id, "the controller is serving");
+    tracing::info!(id = replica.status().id, "the controller is serving");
     tokio::select! {
         biased;
         () = stopping => Ok(()),

@@ -45,12 +45,20 @@ pub struct Replica {
 impl Replica {
     /// Returns with the state as far as this replica knew it to be committed, without waiting for peers.
     pub async fn open(options: ReplicaOptions) -> Result<Self, Error> {
+        Self::open_with(options, Storage::open).await
+    }
+
+    /// The same, on the storage that `open` gives.
+    pub async fn open_with(
+        options: ReplicaOptions,
+        open: impl FnOnce(StorageOptions) -> berth_storage::Result<Storage> + Send + 'static,
+    ) -> Result<Self, Error> {
         let ReplicaOptions { id, dir, members, identity, snapshot_entries } = options;
         let address = members.get(&id).ok_or(Error::NotAMember(id))?.as_str().into();
         let clock = Arc::new(Clock::default());
         let peers = Peers::new(id, &members, &identity, &clock)?;
         let owner = format!("controller {id} of cluster {}", identity.cluster_id());
-        let storage = unblock(move || Storage::open(StorageOptions { dir, owner, snapshot_entries })).await?;
+        let storage = unblock(move || open(StorageOptions { dir, owner, snapshot_entries })).await?;
         founding::prepare(&storage.log, &members).await?;
         let network = Network { peers: peers.clone(), storage: storage.clone() };
         let raft =

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::error::At;
 use crate::history::Sqlite;
 use crate::log::SledDisk;
-use crate::{Error, History, Log, Machine, Result, Snapshots, Space};
+use crate::{Archive, Error, Head, History, Log, LogDisk, Machine, Result, Snapshots, Space};
 
 pub struct StorageOptions {
     pub dir: PathBuf,
@@ -16,6 +16,14 @@ pub struct StorageOptions {
     pub owner: String,
     /// Entries between snapshots. By default that follows the size of the state.
     pub snapshot_entries: Option<u64>,
+}
+
+/// What holds the log and the history: sled and SQLite, or the simulation's disk.
+pub struct Media {
+    pub disk: Box<dyn LogDisk>,
+    /// The durable head of `disk`.
+    pub head: Head,
+    pub archive: Arc<dyn Archive>,
 }
 
 /// An open data directory.
@@ -32,6 +40,18 @@ pub struct Storage {
 impl Storage {
     /// Opens the directory, or makes it. Blocks while it checks the log and loads the snapshot.
     pub fn open(options: StorageOptions) -> Result<Self> {
+        Self::open_on(options, |dir, owner, space| {
+            let (disk, head) = SledDisk::open(dir, owner, space.clone())?;
+            let archive = Sqlite::open(&dir.join("history.db"), space.clone())?;
+            Ok(Media { disk: Box::new(disk), head, archive: Arc::new(archive) })
+        })
+    }
+
+    /// The same, with the log and the history on `media`, which gets the directory and its owner.
+    pub fn open_on(
+        options: StorageOptions,
+        media: impl FnOnce(&Path, String, &Space) -> Result<Media>,
+    ) -> Result<Self> {
         let dir = &options.dir;
         create_durably(dir)?;
         let lock = File::open(dir).at(dir)?;
@@ -41,15 +61,15 @@ impl Storage {
         })?;
         let space = Space::new(dir);
         space.prepare()?;
-        let (disk, head) = SledDisk::open(dir, options.owner, space.clone())?;
-        let history = History::start(Arc::new(Sqlite::open(&dir.join("history.db"), space.clone())?))?;
+        let Media { disk, head, archive } = media(dir, options.owner, &space)?;
+        let history = History::start(archive)?;
         let snapshots = Snapshots::open(dir, space.clone())?;
         sync(dir)?;
         let machine = Machine::open(snapshots.clone(), history.clone(), options.snapshot_entries)?;
         if head.purged.is_some_and(|(_, index)| index > machine.publications().latest().index) {
             return Err(Error::damaged(dir.display(), "its snapshot is missing, or older than its log"));
         }
-        let log = Log::start(Box::new(disk), head)?;
+        let log = Log::start(disk, head)?;
         Ok(Self { log, machine, history, snapshots, space, lock: Arc::new(lock) })
     }
 

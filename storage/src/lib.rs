@@ -15,7 +15,7 @@ mod snapshot;
 mod space;
 pub mod types;
 
-pub use directory::{Storage, StorageOptions};
+pub use directory::{Media, Storage, StorageOptions};
 pub use error::{Error, Result};
 pub use history::{Archive, History, HistoryQuery, Row};
 pub use log::{Head, Log, LogDisk};

@@ -44,7 +44,7 @@ impl Space {
     }
 
     /// Blocks until `bytes`, which is a few megabytes at most, can be written.
-    pub(crate) fn wait_for(&self, bytes: u64) -> Result<()> {
+    pub fn wait_for(&self, bytes: u64) -> Result<()> {
         if self.has(bytes)? {
             return Ok(());
         }

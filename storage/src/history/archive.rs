@@ -59,7 +59,7 @@ impl HistoryQuery {
     }
 
     /// The lists must be sorted.
-    pub(super) fn matches(&self, row: &Row) -> bool {
+    pub fn matches(&self, row: &Row) -> bool {
         (self.jobs.is_empty() || self.names(row.job) || self.names(row.array))
             && (self.uids.is_empty() || self.uids.binary_search(&row.uid).is_ok())
             && self.since.is_none_or(|since| row.end_ms >= since.0)
@@ -91,7 +91,7 @@ impl Row {
     }
 
     /// Orders all rows.
-    pub(super) fn place(&self) -> (u64, u32) {
+    pub fn place(&self) -> (u64, u32) {
         (self.log_index, self.sequence)
     }
 
