@@ -1,8 +1,13 @@
 //! Compiles every file in `berth/` with protox, so that building needs no `protoc`.
 
-use std::error::Error;
-use std::fs;
+#[path = "versions/table.rs"]
+mod table;
 
+use std::error::Error;
+use std::path::Path;
+use std::{env, fs};
+
+use protox::prost_reflect::DescriptorPool;
 use protox::prost_reflect::prost_types::{FileDescriptorProto, FileDescriptorSet};
 
 /// Gives these fields of `JobSpec` the types in `src/shared.rs`, which encode as the plain messages do.
@@ -22,9 +27,13 @@ fn share_parts_of_jobs(mut set: FileDescriptorSet) -> FileDescriptorSet {
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=berth");
+    println!("cargo::rerun-if-changed=versions");
     let mut files =
         fs::read_dir("berth")?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
     files.sort();
+    let descriptors = protox::compile(files, ["."])?;
+    let pool = DescriptorPool::from_file_descriptor_set(descriptors.clone())?;
+    table::write(&pool, Path::new(&env::var("OUT_DIR")?))?;
     tonic_prost_build::configure()
         .build_transport(false)
         // Large payloads pass through uncopied. Whatever the state keeps stays a Vec, since a slice
@@ -35,6 +44,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .bytes(".berth.Launch")
         .bytes(".berth.Order")
         .bytes(".berth.Rows")
+        .bytes(".berth.Sealed")
         .bytes(".berth.Parcel")
         .bytes(".berth.Directive")
         .bytes(".berth.Notice")
@@ -44,6 +54,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         // Rare and large, in messages that are neither.
         .boxed(".berth.Change.kind.manage")
         .boxed(".berth.Change.kind.update_partition")
+        .boxed(".berth.Change.kind.reconfigure")
+        .boxed(".berth.QueryRequest.table.configuration")
+        .boxed(".berth.Rows.configuration")
         .boxed(".berth.Reply.managed")
         .boxed(".berth.Reply.names")
         .boxed(".berth.QueryRequest.table.question")
@@ -51,6 +64,6 @@ fn main() -> Result<(), Box<dyn Error>> {
         .boxed(".berth.Rows.statistics")
         .boxed(".berth.Question.kind.trial")
         .extern_path(".shared", "crate::shared")
-        .compile_fds(share_parts_of_jobs(protox::compile(files, ["."])?))?;
+        .compile_fds(share_parts_of_jobs(descriptors))?;
     Ok(())
 }

@@ -84,8 +84,8 @@ impl Local {
     /// has to say goes to stderr, as in Slurm.
     pub fn write(&self, kind: pb::write_request::Kind) -> Result<pb::Reply, Error> {
         let write = new_write(kind)?;
-        let reply =
-            self.retry(Effect::Writes, async |mut client| client.write(write.clone()).await)?.into_inner();
+        let reply = self.retry(Effect::Writes, async |mut client| client.write(write.clone()).await);
+        let reply = reply.map_err(|error| name_old_daemon(error, &write.sealed))?.into_inner();
         for note in &reply.notes {
             let program = env::args_os().next().map(PathBuf::from).unwrap_or_default();
             let level = if reply.refusals.is_empty() { "" } else { "error: " };
@@ -106,10 +106,12 @@ impl Local {
         mut on_rows: impl FnMut(pb::Rows) -> ControlFlow<()>,
     ) -> Result<(), Error> {
         query.stale |= env::var_os("BERTH_STALE").is_some_and(|value| value == "1");
-        let (mut next, mut rest) = self.retry(Effect::Reads, async |mut client| {
+        let query = query.seal();
+        let opened = self.retry(Effect::Reads, async |mut client| {
             let mut rest = client.query(query.clone()).await?.into_inner();
             Ok((rest.message().await?, rest))
-        })?;
+        });
+        let (mut next, mut rest) = opened.map_err(|error| name_old_daemon(error, &query.sealed))?;
         if let Some(ms) = next.as_ref().and_then(|rows| rows.stale_ms) {
             let age = Duration::from_millis(ms).as_secs_f64();
             writeln!(io::stderr(), "berth: BERTH_STALE is set, so this may be {age:.1} s out of date").ok();
@@ -207,7 +209,19 @@ impl Local {
 pub fn new_write(kind: pb::write_request::Kind) -> Result<pb::WriteRequest, Error> {
     let random = || getrandom::u64().map_err(unreachable);
     let id = pb::RequestId { high: random()?, low: random()?, issued_ms: host_time_ms() };
-    Ok(pb::WriteRequest { id: Some(id), kind: Some(kind) })
+    Ok(pb::WriteRequest { id: Some(id), kind: Some(kind), sealed: None }.seal())
+}
+
+/// A daemon of the first release drops a sealed request, and what is left is refused in these words.
+fn name_old_daemon(error: Error, sealed: &Option<pb::Sealed>) -> Error {
+    let was_emptied =
+        |text: &str| text.ends_with("is of an unknown kind") || text.ends_with("names no table");
+    match (&error, sealed) {
+        (Error::Refused(status), Some(sealed)) if was_emptied(status.message()) => {
+            Error::Refused(sealed.too_new())
+        }
+        _ => error,
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -12,6 +12,7 @@ mod meter;
 mod past;
 mod query;
 mod service;
+mod upgrade;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -92,6 +93,7 @@ pub async fn serve<F: Future<Output = Result<(), tonic::transport::Error>>>(
         () = stopping => Ok(()),
         error = replica.failed() => Err(error.into()),
         never = services.forecast().keep_recent(&replica) => match never {},
+        never = upgrade::raise_version_when_ready(&replica, &desk) => match never {},
         result = serving => Ok(result?),
         error = desk.lead_when_elected(&replica, founding, services.meter()) => Err(Error::Thread(error)),
     }

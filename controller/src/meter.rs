@@ -110,6 +110,7 @@ pub fn kind_of_write(write: &pb::WriteRequest) -> &'static str {
             UpdateNodes(_) => "REQUEST_UPDATE_NODE",
             UpdatePartition(_) => "REQUEST_UPDATE_PARTITION",
             Reserve(_) | DeleteReservation(_) => "REQUEST_UPDATE_RESERVATION",
+            Reconfigure(_) => "REQUEST_RECONFIGURE",
             _ => "ACCOUNTING_UPDATE_MSG",
         },
         _ => "REQUEST_UNKNOWN",
@@ -132,6 +133,8 @@ pub fn kind_of_query(query: &pb::QueryRequest) -> &'static str {
         Some(Table::Shares(_)) => "REQUEST_SHARE_INFO",
         Some(Table::Priorities(_)) => "REQUEST_PRIORITY_FACTORS",
         Some(Table::Question(_)) => "REQUEST_EXPLANATION",
+        Some(Table::Configuration(_)) => "REQUEST_CONFIG",
+        Some(Table::Backup(_)) => "REQUEST_BACKUP",
         Some(Table::Statistics(_)) => "REQUEST_STATS_INFO",
         _ => "REQUEST_UNKNOWN",
     }

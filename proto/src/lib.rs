@@ -9,9 +9,11 @@ mod generated {
 }
 
 mod shared;
+mod version;
 
 pub use generated::*;
 pub use shared::Shared;
+pub use version::{FIRST_VERSION, NEWEST_VERSION, Need, Versioned};
 
 /// The largest gRPC message that any berth process accepts.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;

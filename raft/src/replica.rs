@@ -161,8 +161,22 @@ impl Replica {
             role: role.into(),
             term: node.storage.log.term(),
             applied: node.published().index,
+            version: pb::NEWEST_VERSION,
+            cluster_version: node.published().state.version(),
             ..Default::default()
         }
+    }
+
+    /// The newest cluster version that every replica has, learners too, if all of them answer.
+    pub async fn common_version(&self) -> Option<u32> {
+        let node = &self.node;
+        let ids: Vec<u64> =
+            node.server(|server| server.membership_config.nodes().map(|(&id, _)| id).collect());
+        let mut common = pb::NEWEST_VERSION;
+        for id in ids.into_iter().filter(|&id| id != node.id) {
+            common = common.min(node.peers.get(id).ok()?.probe().await.ok()?.version);
+        }
+        Some(common.max(pb::FIRST_VERSION))
     }
 
     /// How old the published state may be.

@@ -102,6 +102,7 @@ impl pb::raft_server::Raft for PeerService {
             started: node.started(),
             voters: node.voters().into_iter().collect(),
             history_position: node.storage.history.position(),
+            version: pb::NEWEST_VERSION,
         }))
     }
 }

@@ -130,6 +130,7 @@ impl Bench {
     pub fn new(site: pb::Site) -> Self {
         let mut bench = Self { state: State::default(), now: EPOCH, events: Vec::new(), requests: 0 };
         let nodes = (0..).take(site.nodes.len());
+        bench.decide(Action::RaiseVersion(pb::NEWEST_VERSION));
         let reply = bench.decide(Action::Configure(pb::Configure { site: Some(site), creator_uid: ROOT }));
         assert_eq!(reply.refusals, []);
         nodes.for_each(|node| bench.node_event(node, node_event::Kind::Present("first".into())));

@@ -27,6 +27,7 @@ mod resources;
 mod select;
 mod sight;
 mod site;
+mod site_change;
 mod snapshot;
 mod steps;
 mod store;
@@ -40,7 +41,7 @@ use std::sync::Arc;
 use berth_proto as pb;
 use imbl::{OrdMap, OrdSet, Vector};
 
-pub use apply::{Applied, Event, MAX_CONTENT_BYTES, StepChange};
+pub use apply::{Applied, Event, MAX_CONTENT_BYTES, Revival, Revived, SKIPPED_JOB_IDS, StepChange};
 pub use array::Array;
 pub use claims::{Claim, Claims, Holder};
 pub use content::{Contents, Digest};
@@ -59,6 +60,7 @@ pub use sight::Sight;
 pub use site::{
     Hardware, MAX_CPUS_PER_NODE, MAX_GPUS_PER_NODE, Partition, Site, check_node, threads_per_cpu_core,
 };
+pub use site_change::as_configured;
 pub use snapshot::{CorruptRecord, Restore};
 pub use steps::{MAX_PATH_BYTES, Steps, step_state};
 pub use tasks::TaskSet;
@@ -69,6 +71,9 @@ pub struct State {
     time: Time,
     last_job_id: u64,
     creator_uid: u32,
+    /// Zero until it is first raised.
+    version: u32,
+    recovered: Option<Time>,
     site: Arc<Site>,
     nodes: Vector<Node>,
     jobs: OrdMap<JobId, Arc<Job>>,
@@ -98,6 +103,11 @@ impl State {
     /// The time of the last command.
     pub fn time(&self) -> Time {
         self.time
+    }
+
+    /// The cluster version. Any change to what `apply` does with an old command must depend on it.
+    pub fn version(&self) -> u32 {
+        self.version.max(pb::FIRST_VERSION)
     }
 
     pub fn is_configured(&self) -> bool {
@@ -134,8 +144,9 @@ impl State {
         self.nodes.get(id.index())
     }
 
+    /// All but the retired.
     pub fn nodes(&self) -> impl Iterator<Item = (NodeId, &Node)> {
-        (0..).map(NodeId).zip(&self.nodes)
+        (0..).map(NodeId).zip(&self.nodes).filter(|&(id, _)| !self.site.is_retired(id))
     }
 
     /// The records in a phase, in no useful order.

@@ -54,7 +54,7 @@ impl<'a> Matcher<'a> {
         Self {
             filter,
             jobs,
-            nodes: filter.nodes.iter().filter_map(|name| state.site.node_id(name)).collect(),
+            nodes: filter.nodes.iter().filter_map(|name| state.site.past_node_id(name)).collect(),
         }
     }
 

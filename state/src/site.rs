@@ -181,15 +181,26 @@ impl Site {
     }
 
     pub fn node_id(&self, name: &str) -> Option<NodeId> {
+        self.past_node_id(name).filter(|&id| !self.is_retired(id))
+    }
+
+    /// The same, for a node that may have been retired since jobs ran on it.
+    pub fn past_node_id(&self, name: &str) -> Option<NodeId> {
         self.node_ids.get(name).copied()
     }
 
+    pub fn is_retired(&self, id: NodeId) -> bool {
+        self.node(id).is_some_and(|node| node.retired)
+    }
+
+    /// Every id is below this, so it counts retired nodes too.
     pub fn node_count(&self) -> usize {
         self.nodes.len()
     }
 
+    /// All but the retired.
     pub fn nodes(&self) -> impl Iterator<Item = (NodeId, &pb::NodeDef)> {
-        (0..).map(NodeId).zip(&self.nodes)
+        (0..).map(NodeId).zip(&self.nodes).filter(|(_, node)| !node.retired)
     }
 
     /// One node of each class, in the order of the classes.

@@ -26,6 +26,8 @@ impl State {
             time_ms: self.time.0,
             last_job_id: self.last_job_id,
             creator_uid: self.creator_uid,
+            version: self.version,
+            recovered_ms: self.recovered.map(|time| time.0),
         };
         let nodes = self.nodes().map(|(id, node)| pb::NodeRecord {
             id: id.0,
@@ -61,6 +63,19 @@ impl State {
     }
 }
 
+impl State {
+    /// The state that these records would give, as `edit` changes or drops them.
+    pub(crate) fn rebuilt(&self, edit: impl Fn(Kind) -> Option<Kind>) -> Result<Self, CorruptRecord> {
+        // The news goes on counting, so that no scheduler takes the new state for one that it has seen.
+        let state = Self { queues: self.queues.emptied(), ..Self::default() };
+        let mut restore = Restore { state, ..Restore::default() };
+        for kind in self.records().filter_map(|record| edit(record.kind?)) {
+            restore.add(pb::Record { kind: Some(kind) })?;
+        }
+        restore.finish()
+    }
+}
+
 /// Rebuilds a state from its records, in the order that [`State::records`] gave them.
 #[derive(Default)]
 pub struct Restore {
@@ -77,6 +92,8 @@ impl Restore {
                 state.policy.set_time(state.time);
                 state.last_job_id = counters.last_job_id;
                 state.creator_uid = counters.creator_uid;
+                state.version = counters.version;
+                state.recovered = counters.recovered_ms.map(Time);
                 self.has_counters = true;
             }
             Kind::Site(site) => state.install(Site::new(site).map_err(|_| CorruptRecord("an invalid site"))?),

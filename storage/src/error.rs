@@ -14,8 +14,10 @@ pub enum Error {
     InUse(PathBuf),
     #[error("{path} belongs to {found}, not to {wanted}")]
     Foreign { path: PathBuf, found: String, wanted: String },
-    #[error("{what} has format version {found}, and this release reads only version {ours}")]
+    #[error("{what} has format version {found}, and this release reads up to version {ours}")]
     Version { what: String, found: u32, ours: u32 },
+    #[error("{0} is not a backup of berth's")]
+    NotABackup(PathBuf),
     #[error("{what} is damaged: {why}")]
     Damaged { what: String, why: String },
     #[error(

@@ -3,20 +3,21 @@
 use std::fmt::Display;
 use std::io::Read;
 
+use berth_proto::{FIRST_VERSION, NEWEST_VERSION};
 use bincode::config::Config;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::{Error, Result};
 
-const VERSION: u32 = 1;
 pub(crate) const HEADER_BYTES: usize = 12;
 
 pub(crate) fn seal(body: &[u8]) -> Vec<u8> {
-    seal_as(VERSION, body)
+    seal_as(FIRST_VERSION, body)
 }
 
-fn seal_as(version: u32, body: &[u8]) -> Vec<u8> {
+/// A release that lacks this cluster version refuses the frame.
+pub(crate) fn seal_as(version: u32, body: &[u8]) -> Vec<u8> {
     // Bodies are entries and records, which messages limit to far less than 4 GiB.
     let length = body.len() as u32;
     [&version.to_le_bytes(), &length.to_le_bytes(), &checksum(version, body).to_le_bytes(), body].concat()
@@ -47,10 +48,12 @@ pub(crate) fn open(mut input: impl Read, what: impl Display) -> Result<Vec<u8>> 
     if body.len() != length as usize || checksum(version, &body) != expected {
         return Err(Error::damaged(what, "its checksum does not match"));
     }
-    if version != VERSION {
-        return Err(Error::Version { what: what.to_string(), found: version, ours: VERSION });
-    }
-    Ok(body)
+    check_version(version, what).map(|()| body)
+}
+
+pub(crate) fn check_version(found: u32, what: impl Display) -> Result<()> {
+    let newer = || Error::Version { what: what.to_string(), found, ours: NEWEST_VERSION };
+    (found <= NEWEST_VERSION).then_some(()).ok_or_else(newer)
 }
 
 fn layout() -> impl Config {
@@ -92,7 +95,8 @@ mod tests {
 
     #[test]
     fn another_version_is_refused_by_name() {
-        let error = open(&seal_as(2, b"berth")[..], "the mark").unwrap_err();
-        assert_eq!(error.to_string(), "the mark has format version 2, and this release reads only version 1");
+        assert_eq!(open(&seal_as(NEWEST_VERSION, b"berth")[..], "the mark").unwrap(), b"berth");
+        let error = open(&seal_as(99, b"berth")[..], "the mark").unwrap_err();
+        assert!(error.to_string().starts_with("the mark has format version 99, and this release reads"));
     }
 }

@@ -5,6 +5,7 @@
 //!   durable up to its position. The three together always give back every committed command.
 //! - Everything stored has a version and a checksum. Damage is named, never skipped.
 
+mod backup;
 mod directory;
 mod error;
 mod frame;
@@ -15,6 +16,7 @@ mod snapshot;
 mod space;
 pub mod types;
 
+pub use backup::{Backup, write_backup};
 pub use directory::{Media, Storage, StorageOptions};
 pub use error::{Error, Result};
 pub use history::{Archive, History, HistoryQuery, Row};

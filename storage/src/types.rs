@@ -11,8 +11,9 @@ use openraft::impls::{OneshotResponder, leader_id_std};
 use openraft::type_config::alias;
 use openraft::{BasicNode, EntryPayload};
 use prost::Message;
+use prost::encoding::{decode_varint, encode_varint};
 
-use crate::{Error, Result, lock};
+use crate::{Error, Result, frame, lock};
 
 openraft::declare_raft_types!(
     /// A term has at most one leader, so that agents can order leaders by term alone.
@@ -30,6 +31,10 @@ pub type Membership = openraft::Membership<u64, BasicNode>;
 pub type StoredMembership = alias::StoredMembershipOf<Types>;
 pub type SnapshotMeta = alias::SnapshotMetaOf<Types>;
 pub type Snapshot = alias::SnapshotOf<Types, std::fs::File>;
+
+/// Begins an entry that raises the cluster version. No `CommandBatch` can begin so, and a replica of the
+/// first release therefore stops at such an entry rather than pass over it.
+const RAISES: u8 = 8;
 
 /// One entry's commands. They are encoded once, so that copying and relaying them costs nothing.
 #[derive(Clone)]
@@ -58,7 +63,17 @@ impl From<Vec<pb::Command>> for Commands {
 
 impl Commands {
     pub fn new(commands: Vec<pb::Command>) -> Self {
-        Self(pb::CommandBatch { commands }.encode_to_vec().into(), None)
+        let raised = commands.iter().filter_map(|command| match command.action {
+            Some(pb::command::Action::RaiseVersion(version)) => Some(version),
+            _ => None,
+        });
+        let mut bytes = Vec::new();
+        if let Some(version) = raised.max() {
+            bytes.push(RAISES);
+            encode_varint(version.into(), &mut bytes);
+        }
+        let batch = pb::CommandBatch { commands }.encode_to_vec();
+        Self(if bytes.is_empty() { batch } else { [bytes, batch].concat() }.into(), None)
     }
 
     pub fn foreseen(self, foresight: Foresight) -> Self {
@@ -70,12 +85,23 @@ impl Commands {
         lock(self.1.as_ref()?).take()
     }
 
+    /// The cluster version that the entry raises the cluster to, or else the first; and its batch.
+    fn parts(&self) -> (u32, Bytes) {
+        let Some(mut rest) = self.0.strip_prefix(&[RAISES]) else {
+            return (pb::FIRST_VERSION, self.0.clone());
+        };
+        let version = decode_varint(&mut rest).ok().and_then(|version| version.try_into().ok());
+        (version.unwrap_or(u32::MAX), self.0.slice(self.0.len() - rest.len()..))
+    }
+
     pub fn bytes(&self) -> usize {
         self.0.len()
     }
 
     pub(crate) fn decode(self) -> Result<Vec<pb::Command>> {
-        let batch = pb::CommandBatch::decode(self.0);
+        let (version, batch) = self.parts();
+        frame::check_version(version, "the leader's log")?;
+        let batch = pb::CommandBatch::decode(batch);
         Ok(batch.map_err(|error| Error::damaged("a batch of commands", error))?.commands)
     }
 }
@@ -98,6 +124,14 @@ pub(crate) fn entry_bytes(entry: &Entry) -> usize {
     match &entry.payload {
         EntryPayload::Normal(commands) => 64 + commands.bytes(),
         EntryPayload::Blank | EntryPayload::Membership(_) => 64,
+    }
+}
+
+/// The cluster version that a replica must have to go past this entry.
+pub(crate) fn entry_version(entry: &Entry) -> u32 {
+    match &entry.payload {
+        EntryPayload::Normal(commands) => commands.parts().0,
+        EntryPayload::Blank | EntryPayload::Membership(_) => pb::FIRST_VERSION,
     }
 }
 

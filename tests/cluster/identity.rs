@@ -31,7 +31,7 @@ async fn a_controller_serves_only_holders_of_its_clusters_certificates() {
         };
         let kind =
             pb::write_request::Kind::Change(pb::Change { kind: Some(pb::change::Kind::Cancel(filter)) });
-        let mut request = Request::new(pb::WriteRequest { id: Some(id), kind: Some(kind) });
+        let mut request = Request::new(pb::WriteRequest { id: Some(id), kind: Some(kind), sealed: None });
         Credentials { uid: geteuid().as_raw(), gid: 0 }.stamp(&mut request);
         request
     };

@@ -13,6 +13,7 @@ mod identity;
 mod input;
 mod jobs_on_nodes;
 mod listings;
+mod live_config;
 mod lost_replies;
 mod moving;
 mod mpi;
@@ -29,6 +30,7 @@ mod step_limits;
 mod steps;
 mod tools;
 mod up_and_down;
+mod upgrades;
 mod waiting;
 
 /// Two nodes that take 16 jobs each. Tests add settings of their own to it.

@@ -128,8 +128,12 @@ impl Books {
     fn greet(&mut self, now: Instant) -> Vec<Effect> {
         self.stream = Some(Stream { heartbeat: None, asked: now, answered: false });
         let attempts = self.held.keys().map(|&attempt| attempt.into()).collect();
-        let hello =
-            pb::Hello { incarnation: self.incarnation.clone(), attempts, inventory: self.inventory.clone() };
+        let hello = pb::Hello {
+            incarnation: self.incarnation.clone(),
+            attempts,
+            inventory: self.inventory.clone(),
+            version: pb::NEWEST_VERSION,
+        };
         let mut effects = vec![Effect::Send(pb::NodeMessage { hello: Some(hello), ..Default::default() })];
         let ended = self.held.iter().filter_map(|(&attempt, exit)| Some(report(attempt, exit.clone()?)));
         let reports: Vec<_> = ended.collect();

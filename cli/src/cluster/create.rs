@@ -78,6 +78,18 @@ pub fn create(layout: &Layout, plan: &Plan) -> Result<()> {
     sync(&layout.path(MANIFEST)).and_then(|()| File::open(layout.root())?.sync_all()).at(layout.root())
 }
 
+/// For a node that has been added to a running cluster. One that it has had before keeps its spool.
+pub fn add_agent(layout: &Layout, plan: &Plan, daemon: &Daemon) -> Result<()> {
+    let home = layout.home(daemon);
+    if home.join(SETTINGS).exists() {
+        return Ok(());
+    }
+    fs::remove_dir_all(&home).ok();
+    let login: AgentSettings = settings::read(&layout.home(&Daemon::Login).join(SETTINGS))?;
+    create_daemon(layout, plan, daemon, &Authority::load(&layout.path(AUTHORITY))?, login.controllers)?;
+    sync(&home).at(&home)
+}
+
 /// Undoes [`create`], as far as it can.
 pub fn remove(layout: &Layout, plan: &Plan) {
     for entry in entries(layout, plan) {
@@ -203,7 +215,7 @@ pub fn shell_quoted(path: &Path) -> Vec<u8> {
 }
 
 /// In one step, since commands may be starting from `path` at this moment.
-fn replace(path: &Path, mode: u32, make: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
+pub fn replace(path: &Path, mode: u32, make: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
     let new = path.with_file_name(".berth.new");
     fs::remove_file(&new).ok();
     make(&new).at(path)?;

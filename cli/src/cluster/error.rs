@@ -49,6 +49,8 @@ pub enum Error {
     #[error(transparent)]
     Agent(#[from] berth_agent::Error),
     #[error(transparent)]
+    Storage(#[from] berth_storage::Error),
+    #[error(transparent)]
     System(#[from] io::Error),
 }
 

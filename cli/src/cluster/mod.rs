@@ -1,6 +1,8 @@
 //! berth's own commands: the daemons, and a whole cluster on this machine.
 
+mod backup;
 mod config;
+mod config_follow;
 mod create;
 mod daemon;
 mod demo;
@@ -53,7 +55,7 @@ enum Command {
     /// Inspect the controllers
     #[command(subcommand)]
     Cluster(ClusterCommand),
-    /// Work with configuration files
+    /// Check, compare, apply and show the configuration
     #[command(subcommand)]
     Config(config::Command),
     /// Replay a recorded workload through the scheduler, to try a policy
@@ -62,6 +64,8 @@ enum Command {
 
 #[derive(Subcommand)]
 enum ClusterCommand {
+    /// Write a consistent copy of the jobs, the history and the configuration to a file
+    Backup(backup::Arguments),
     /// Show each controller's role and progress; needs no quorum
     Status {
         /// Print JSON
@@ -84,6 +88,7 @@ pub fn main() -> ExitCode {
         Ok(Command::Controller { config }) => daemon::controller(&config),
         Ok(Command::Agent { config }) => daemon::agent(&config),
         Ok(Command::Cluster(ClusterCommand::Status { json })) => status::run(json),
+        Ok(Command::Cluster(ClusterCommand::Backup(arguments))) => backup::run(arguments),
         Ok(Command::Config(command)) => return slurm::finish("berth", config::run(command)),
         Ok(Command::Simulate(arguments)) => return slurm::finish("berth", crate::simulate::run(&arguments)),
         Err(error) => return misuse(&error),

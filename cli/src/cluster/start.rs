@@ -34,7 +34,7 @@ pub fn start(layout: &Layout, plan: &Plan) -> Result<Vec<Child>> {
         check_port(layout, daemon)?;
     }
     create::install_commands(layout)?;
-    let mut startup = Startup { layout, daemons, started: Vec::new(), began: Instant::now() };
+    let mut startup = Startup { layout, plan, daemons, started: Vec::new(), began: Instant::now() };
     let result = startup.run(PATIENCE + PATIENCE_PER_NODE * plan.site.nodes.len() as u32);
     let (started, mut children): (Vec<_>, Vec<_>) = startup.started.into_iter().unzip();
     if result.is_err() {
@@ -63,6 +63,7 @@ fn check_port(layout: &Layout, daemon: &Daemon) -> Result<()> {
 
 struct Startup<'a> {
     layout: &'a Layout,
+    plan: &'a Plan,
     daemons: Vec<Daemon>,
     started: Vec<(Daemon, Child)>,
     began: Instant,
@@ -118,6 +119,10 @@ impl Startup<'_> {
             }
         }
         let mut silent = silent_nodes(&login)?;
+        // A node that has been added since gets its agent once the cluster can be asked.
+        let planned: std::collections::BTreeSet<_> =
+            self.plan.site.nodes.iter().map(|node| &node.name).collect();
+        silent.retain(|node| planned.contains(node));
         silent.retain(|node| awaited(&Daemon::Agent(node.clone())) || awaited(&Daemon::Emulator));
         if let Some(first) = silent.first() {
             return Ok(Some(format!("no word from {} of the nodes, such as {first}", silent.len())));

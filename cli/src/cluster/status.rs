@@ -25,6 +25,15 @@ fn role_name(role: pb::Role) -> &'static str {
     }
 }
 
+/// A controller of the first release names no version.
+fn version(own: &pb::ControllerStatus, named: u32) -> Option<u32> {
+    (own.role() != pb::Role::Unreachable).then_some(named.max(pb::FIRST_VERSION))
+}
+
+fn cluster_version(status: &pb::ClusterStatus) -> Option<u32> {
+    status.controllers.iter().filter_map(|own| version(own, own.cluster_version)).max()
+}
+
 fn to_json(status: &pb::ClusterStatus) -> String {
     let describe = |own: &pb::ControllerStatus| {
         json!({
@@ -34,11 +43,13 @@ fn to_json(status: &pb::ClusterStatus) -> String {
             "term": own.term,
             "applied": own.applied,
             "reads_served": own.reads_served,
+            "version": version(own, own.version),
             "http": null,
         })
     };
     let controllers: Vec<_> = status.controllers.iter().map(describe).collect();
-    json!({ "leader": status.leader, "controllers": controllers }).to_string()
+    json!({ "leader": status.leader, "version": cluster_version(status), "controllers": controllers })
+        .to_string()
 }
 
 pub fn to_table(status: &pb::ClusterStatus) -> String {
@@ -50,6 +61,13 @@ pub fn to_table(status: &pb::ClusterStatus) -> String {
         let figure = |n: u64| if own.role() == pb::Role::Unreachable { "-".into() } else { n.to_string() };
         let [term, applied, reads] = [own.term, own.applied, own.reads_served].map(figure);
         lines.push(row([&own.id.to_string(), role_name(own.role()), &term, &applied, &reads, &own.address]));
+    }
+    if let Some(current) = cluster_version(status).filter(|&current| current < pb::NEWEST_VERSION) {
+        let old = status.controllers.iter().filter(|own| version(own, own.version) <= Some(current));
+        let old: Vec<_> = old.map(|own| own.id.to_string()).collect();
+        let awaited =
+            if old.is_empty() { "the leader".into() } else { format!("controller {}", old.join(", ")) };
+        lines.push(format!("The cluster is at version {current}. The upgrade waits for {awaited}."));
     }
     if status.leader.is_none() {
         lines.push("There is no leader with a quorum: jobs keep running, but commands wait.".into());

@@ -11,9 +11,10 @@ use berth_slurm::text::printable;
 use nix::sys::sysinfo::sysinfo;
 use nix::unistd::geteuid;
 
+use super::config::counted;
 use super::error::{Error, Result};
 use super::layout::{DIR_HELP, ENV, FORMAT, LOCK, Layout, Manifest, Plan};
-use super::{create, down, interrupt, settings, start};
+use super::{config_follow, create, down, interrupt, settings, start};
 use crate::slurm::warn;
 
 #[derive(clap::Args, Default)]
@@ -71,11 +72,12 @@ pub fn bring_up(layout: &Layout, arguments: &Arguments) -> Result<(Plan, Vec<Chi
     let _lock = layout.lock()?;
     interrupt::catch()?;
     if layout.has_cluster() {
-        let plan = layout.plan()?;
-        if let Some(option) = difference(&plan, &wanted, arguments) {
+        let mut plan = layout.plan()?;
+        if let Some(option) = difference(layout, &plan, &wanted, arguments) {
             return Err(Error::Differs { option, dir: layout.root().into() });
         }
-        let children = start::start(layout, &plan)?;
+        let mut children = start::start(layout, &plan)?;
+        children.extend(config_follow::follow(layout, &mut plan)?);
         return Ok((plan, children));
     }
     let started = create::create(layout, &wanted).and_then(|()| start::start(layout, &wanted));
@@ -94,10 +96,14 @@ fn this_host() -> io::Result<pb::Site> {
     Ok(config::single_node(&create::host_name()?, cpus, sysinfo()?.ram_total() >> 20))
 }
 
-/// The option, if any, that asks for something other than what the cluster was made with.
-fn difference(made: &Plan, wanted: &Plan, arguments: &Arguments) -> Option<String> {
+/// The option, if any, that asks for something other than what the cluster was made with or has now.
+fn difference(layout: &Layout, made: &Plan, wanted: &Plan, arguments: &Arguments) -> Option<String> {
+    let is_wanted = |site: &pb::Site| config::diff(site, &wanted.site).is_empty();
+    let live = || config_follow::live_site(layout, std::time::Duration::ZERO).ok().flatten();
     match (&arguments.config, arguments.controllers) {
-        (Some(file), _) if wanted.site != made.site => Some(format!("--config {}", file.display())),
+        (Some(file), _) if !is_wanted(&made.site) && !live().is_some_and(|site| is_wanted(&site)) => {
+            Some(format!("--config {}", file.display()))
+        }
         (_, Some(count)) if count != made.manifest.controllers => Some(format!("--controllers {count}")),
         _ if arguments.emulate && !made.manifest.emulate => Some("--emulate".into()),
         _ => None,
@@ -105,11 +111,10 @@ fn difference(made: &Plan, wanted: &Plan, arguments: &Arguments) -> Option<Strin
 }
 
 fn announce(layout: &Layout, plan: &Plan, detached: bool) -> io::Result<()> {
-    let count = |n: u64, noun| format!("{n} {noun}{}", if n == 1 { "" } else { "s" });
     let word = |path| printable(&String::from_utf8_lossy(&create::shell_quoted(path))).into_owned();
-    let controllers = count(plan.manifest.controllers, "controller");
+    let controllers = counted(plan.manifest.controllers, "controller");
     let nodes =
-        count(plan.site.nodes.len() as u64, if plan.manifest.emulate { "emulated node" } else { "node" });
+        counted(plan.site.nodes.len() as u64, if plan.manifest.emulate { "emulated node" } else { "node" });
     let (env, dir) = (layout.path(ENV), layout.root());
     let stop = if detached { format!("berth down --dir {}", word(dir)) } else { "Ctrl-C".into() };
     writeln!(io::stdout(), "The cluster is up, with {controllers} and {nodes}.")?;

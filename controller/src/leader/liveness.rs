@@ -47,7 +47,8 @@ impl Liveness {
         let patience = 3 * u64::from(heartbeat_ms(state)) + 2000;
         let timeout = (u64::from(state.site().settings.node_timeout_s) * 1000).max(patience);
         let (mut findings, mut watched, mut missing) = (Vec::new(), 0, Vec::new());
-        for ((id, node), &silent) in state.nodes().zip(&self.silent_ms) {
+        for (id, node) in state.nodes() {
+            let silent = self.silent_ms[id.index()];
             if silent >= patience && node.responding {
                 findings.push(Finding::Silent(id));
             }

@@ -12,6 +12,7 @@ use super::liveness::{Finding, Liveness};
 use super::mail::Letter;
 use super::orders::{self, Attempt};
 use super::submission::{Compactor, Submission};
+use super::versions::OldAgents;
 
 /// One stream from a node. Whatever arrives on a stream that a newer one has replaced is ignored.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,6 +48,8 @@ pub enum Input<R, S> {
     Fault(Link, String),
     Measurement(Link, pb::Measurement),
     Closed(Link),
+    /// Every replica has this cluster version.
+    ReplicasHave(u32),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -64,6 +67,7 @@ struct Session<S> {
     incarnation: String,
     /// Attempts that the cluster has given up on. The node gets no job until they have stopped.
     strays: BTreeSet<Attempt>,
+    inventory: Option<pb::Inventory>,
 }
 
 pub struct Leader<R, S> {
@@ -76,6 +80,7 @@ pub struct Leader<R, S> {
     sessions: BTreeMap<NodeId, Session<S>>,
     /// From the greetings in `batch`.
     inventories: Vec<pb::Registration>,
+    old_agents: OldAgents,
     liveness: Liveness,
     compactor: Compactor,
     seen: Seen,
@@ -93,12 +98,14 @@ impl<R, S: Clone> Leader<R, S> {
             outbox: BTreeMap::new(),
             sessions: BTreeMap::new(),
             inventories: Vec::new(),
+            old_agents: OldAgents::default(),
             liveness: Liveness::default(),
             compactor: Compactor::default(),
             seen: Seen::default(),
             is_cut_short: true,
         };
         if !leader.state.is_configured() {
+            leader.decide(Action::RaiseVersion(pb::NEWEST_VERSION));
             leader.decide(Action::Configure(founding.clone()));
         }
         leader
@@ -139,6 +146,11 @@ impl<R, S: Clone> Leader<R, S> {
                     self.decide(Action::Measurement(measurement));
                 }
             }
+            Input::ReplicasHave(version) if version > self.state.version() => {
+                tracing::info!("every controller has cluster version {version}, so the cluster moves to it");
+                self.decide(Action::RaiseVersion(version));
+            }
+            Input::ReplicasHave(_) => {}
             Input::Reports { .. } | Input::Fault(..) | Input::Measurement(..) | Input::Closed(_) => {}
         }
     }
@@ -155,6 +167,9 @@ impl<R, S: Clone> Leader<R, S> {
         let (now, mut seen) = (self.now(), mem::take(&mut self.seen));
         self.is_cut_short = schedule(self, now, &mut seen).is_err() && !self.batch.has_room_for_starts();
         self.seen = seen;
+        if !self.old_agents.is_empty() {
+            self.withhold_from_old_agents();
+        }
         for (node, orders) in mem::take(&mut self.outbox) {
             self.batch
                 .orders
@@ -168,6 +183,20 @@ impl<R, S: Clone> Leader<R, S> {
             self.tick();
         }
         Some(mem::take(&mut self.batch))
+    }
+
+    /// Ends, in place of launching them, the attempts that their agents are too old for.
+    fn withhold_from_old_agents(&mut self) {
+        let mut ends = Vec::new();
+        for (&node, orders) in &mut self.outbox {
+            orders.retain(|order| {
+                let Some(exit) = self.old_agents.failure(&self.state, node, order) else { return true };
+                ends.push(pb::Finish { node: node.0, attempt: order.attempt, exit: Some(exit) });
+                false
+            });
+        }
+        self.is_cut_short |= !ends.is_empty();
+        ends.into_iter().for_each(|end| drop(self.decide(Action::Finish(end))));
     }
 
     /// Enters what the newly greeted nodes have found of themselves, and tells each what it is to be.
@@ -186,7 +215,10 @@ impl<R, S: Clone> Leader<R, S> {
     }
 
     fn apply(&mut self, command: pb::Command) -> pb::Reply {
-        let command = pb::Command { time_ms: self.now().0, ..command };
+        let command = match self.old_agents.admit(&self.state, command) {
+            Ok(command) => pb::Command { time_ms: self.now().0, ..command },
+            Err(refusal) => return refusal.into(),
+        };
         let applied = self.state.apply(&command);
         for event in &applied.events {
             self.batch.count(event);
@@ -246,7 +278,29 @@ impl<R, S: Clone> Leader<R, S> {
                 Action::Change(*change)
             }
         };
-        self.apply(pb::Command { time_ms: 0, caller: Some(caller), request: Some(id), action: Some(action) })
+        let changes_site =
+            matches!(&action, Action::Change(pb::Change { kind: Some(pb::change::Kind::Reconfigure(_)) }));
+        let reply = self.apply(pb::Command {
+            time_ms: 0,
+            caller: Some(caller),
+            request: Some(id),
+            action: Some(action),
+        });
+        if changes_site && reply.refusals.is_empty() {
+            self.follow_site();
+        }
+        reply
+    }
+
+    /// Hangs up on retired nodes, and has the others registered and set up again.
+    fn follow_site(&mut self) {
+        let retired = self.sessions.keys().filter(|&&node| self.state.site().is_retired(node));
+        retired.copied().collect::<Vec<_>>().into_iter().for_each(|node| self.lose(node));
+        let real = self.sessions.iter().filter(|(_, session)| session.inventory.is_some());
+        self.inventories = real
+            .map(|(node, session)| pb::Registration { node: node.0, inventory: session.inventory.clone() })
+            .collect();
+        self.seen = Seen::default();
     }
 
     fn is_current(&self, link: Link) -> bool {
@@ -260,7 +314,11 @@ impl<R, S: Clone> Leader<R, S> {
 
     fn greet(&mut self, link: Link, hello: pb::Hello, orders_to: S) {
         let Link { node, serial } = link;
+        if self.state.site().is_retired(node) {
+            return;
+        }
         self.sessions.remove(&node);
+        self.old_agents.greet(node, &hello);
         self.liveness.heard(node);
         // The jobs of an earlier incarnation end first, so that none of them is ordered again.
         if self.state.node(node).is_some_and(|known| *known.incarnation != hello.incarnation) {
@@ -268,11 +326,18 @@ impl<R, S: Clone> Leader<R, S> {
         }
         let (orders, strays) =
             orders::reconcile(&self.state, node, hello.attempts.iter().map(orders::key).collect());
+        let (doubtful, orders): (Vec<_>, _) =
+            orders.into_iter().partition(|order| orders::may_have_run(&self.state, order));
         self.outbox.insert(node, orders);
-        if hello.inventory.is_some() {
-            self.inventories.push(pb::Registration { node: node.0, inventory: hello.inventory });
+        for pb::Order { attempt, .. } in doubtful {
+            let exit = Some(pb::Exit { lost: true, ..pb::Exit::default() });
+            self.decide(Action::Finish(pb::Finish { node: node.0, attempt, exit }));
         }
-        self.sessions.insert(node, Session { serial, orders_to, incarnation: hello.incarnation, strays });
+        if hello.inventory.is_some() {
+            self.inventories.push(pb::Registration { node: node.0, inventory: hello.inventory.clone() });
+        }
+        let pb::Hello { incarnation, inventory, .. } = hello;
+        self.sessions.insert(node, Session { serial, orders_to, incarnation, strays, inventory });
         self.welcome_back(node);
     }
 
@@ -304,6 +369,7 @@ impl<R, S: Clone> Leader<R, S> {
     /// Hangs up, so that the node must say hello and be reconciled before it is given anything.
     fn lose(&mut self, node: NodeId) {
         self.sessions.remove(&node);
+        self.old_agents.lose(node);
         if self.is_responding(node) {
             self.node_event(node, node_event::Kind::Silent(true));
         }

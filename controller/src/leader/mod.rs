@@ -19,6 +19,7 @@ mod orders;
 mod submission;
 #[cfg(test)]
 mod tests;
+mod versions;
 
 pub use driver::{Desk, Tenure};
 pub use liveness::heartbeat_ms;

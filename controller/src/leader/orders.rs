@@ -159,3 +159,13 @@ pub fn reconcile(
     orders.extend(held.iter().map(|&stray| order(stray, Kind::Stop(pb::Stop::default()))));
     (orders, held)
 }
+
+/// Whether the order launches what started before a recovery. The write that ended it may have been lost.
+pub fn may_have_run(state: &State, order: &pb::Order) -> bool {
+    let (Some(attempt), Some(Kind::Launch(_))) = (order.attempt, &order.kind) else { return false };
+    let start = state.job(berth_state::JobId(attempt.job)).and_then(|job| match attempt.step {
+        Some(number) => job.step(number)?.start_ms.map(berth_state::Time),
+        None => job.start,
+    });
+    start.is_some_and(|start| state.predates_recovery(start))
+}

@@ -60,7 +60,7 @@ impl World {
         model.link = Some(link.serial);
         let attempts =
             model.held.keys().map(|&(job, attempt, step)| pb::AttemptId { job, attempt, step }).collect();
-        let hello = pb::Hello { incarnation: format!("boot{}", model.boots), attempts, inventory: None };
+        let hello = pb::Hello { incarnation: format!("boot{}", model.boots), attempts, ..Default::default() };
         self.leader.handle(Input::Hello { link, hello, orders_to: link });
         self.report(node);
     }
@@ -286,4 +286,52 @@ fn the_nodes_of_a_step_share_one_encoding_of_its_launch() {
     };
     let launches: Vec<_> = batch.orders.iter().flat_map(|(_, orders)| orders).filter_map(address).collect();
     assert_eq!(launches, [launches[0]; 3]);
+}
+
+#[test]
+fn what_needs_a_newer_version_is_refused_by_name_until_every_replica_has_it() {
+    let mut world = World::new(1);
+    world.committed = State::default();
+    let founding = Some(pb::command::Action::Configure(world.founding.clone()));
+    world.committed.apply(&pb::Command { action: founding, ..Default::default() });
+    world.fail_over(0);
+    let try_with = |world: &mut World, version| {
+        let change = pb::Change { kind: Some(pb::change::Kind::Reconfigure(site(2, 2).into())) };
+        let id = pb::RequestId { high: 0, low: 1, issued_ms: world.clock.cluster.0 };
+        world.leader.handle(Input::ReplicasHave(version));
+        world.leader.handle(Input::Write {
+            caller: caller(0),
+            id,
+            write: Write::Change(change.into()).into(),
+            reply_to: 1,
+        });
+        let mut batch = world.leader.flush().unwrap();
+        world.log(&batch);
+        assert!(batch.commands.iter().all(|command| pb::Versioned::beyond(command, version).is_empty()));
+        batch.replies.remove(0).1.refusals
+    };
+    assert!(try_with(&mut world, 1)[0].detail.contains("uses Change.reconfigure, which needs version 2"));
+    assert!(world.committed.records().all(|record| pb::Versioned::beyond(&record, 1).is_empty()));
+    assert_eq!(try_with(&mut world, pb::NEWEST_VERSION), []);
+    assert_eq!((world.committed.version(), world.committed.nodes().count()), (pb::NEWEST_VERSION, 2));
+}
+
+#[test]
+fn after_a_recovery_a_job_runs_on_or_is_held_but_never_starts_again() {
+    let mut world = World::new(1);
+    (1..=3).for_each(|request| world.submit(request));
+    world.settle();
+    // The survivor never heard that job 1 ended, nor that job 3 took its place.
+    let mut survivor = world.committed.clone();
+    world.nodes[0].held.insert((1, 0, None), true);
+    world.pass_s(1);
+    assert_eq!(world.launched.len(), 3);
+    survivor.revive(berth_state::Revival::Recovered).unwrap();
+    world.committed = survivor;
+    world.fail_over(0);
+    world.connect(0);
+    world.pass_s(30);
+    let seen = |id| world.committed.job(JobId(id)).map(|job| (job.state, job.hold)).unwrap();
+    let held = (JobState::Pending, pb::Hold::Admin);
+    assert_eq!((seen(1), seen(2).0, seen(3), world.launched.len()), (held, JobState::Running, held, 3));
 }

@@ -8,6 +8,7 @@ mod policy;
 mod privacy;
 mod queue;
 mod site;
+mod upkeep;
 
 use std::borrow::Cow;
 use std::cell::LazyCell;
@@ -110,6 +111,8 @@ fn write(
             out.answer(pb::Answer { lines, figures: None });
             Ok(())
         }
+        Kind::Configuration(table) => upkeep::write_configuration(state, table, out),
+        Kind::Backup(_) => upkeep::write_backup(source, out),
         Kind::Settings(_) => site::write_settings(state, now, &site()?, out),
     }
 }
@@ -146,7 +149,7 @@ fn check_names(
         let suggestion = suggest(name, site.partitions().iter().map(|partition| partition.def.name.as_str()));
         out.warn(format!("there is no partition {}{suggestion}", quoted(name)));
     }
-    match nodes.iter().find(|name| site.node_id(name).is_none()) {
+    match nodes.iter().find(|name| site.past_node_id(name).is_none()) {
         Some(name) => Err(Status::invalid_argument(format!("Invalid node name {name}"))),
         None => Ok(()),
     }

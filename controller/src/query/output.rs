@@ -77,7 +77,13 @@ impl<'a> Output<'a> {
     /// Sends what has been gathered, even if that is nothing.
     pub fn flush(&mut self) -> Result<(), Stop> {
         let (cluster, warnings) = (take(&mut self.cluster), take(&mut self.warnings));
-        match (self.emit)(pb::Rows { cluster, warnings, answer: self.answer.take(), ..self.encoder.take() }) {
+        let rows = pb::Rows { cluster, warnings, answer: self.answer.take(), ..self.encoder.take() };
+        self.send(rows)
+    }
+
+    /// Sends a message that holds something other than rows.
+    pub fn send(&mut self, message: pb::Rows) -> Result<(), Stop> {
+        match (self.emit)(message) {
             ControlFlow::Continue(()) => Ok(()),
             ControlFlow::Break(()) => Err(Stop::CallerLeft),
         }

@@ -20,6 +20,8 @@ pub fn check(table: &Table, sight: &Sight) -> Result<(), Status> {
         | Table::Reservations(_)
         | Table::Licenses(_)
         | Table::Statistics(_)
+        | Table::Configuration(_)
+        | Table::Backup(_)
         | Table::Settings(_) => &[],
     };
     let Some(kind) = needed.iter().find(|&&kind| sight.hides(kind)) else { return Ok(()) };

@@ -26,8 +26,9 @@ const MAX_WRITE_BYTES: usize = 2 * MAX_CONTENT_BYTES + (2 << 20);
 
 #[tonic::async_trait]
 impl Cluster for Services {
-    async fn write(&self, request: Request<pb::WriteRequest>) -> Result<Response<pb::Reply>, Status> {
+    async fn write(&self, mut request: Request<pb::WriteRequest>) -> Result<Response<pb::Reply>, Status> {
         let speaker = self.speaker(&request)?;
+        request.get_mut().unseal()?;
         // A write that is sent on to the leader counts only there.
         self.tenure()?;
         let _call = self.meter.begin(kind_of_write(request.get_ref()), speaker.user.uid);
@@ -43,11 +44,16 @@ impl Cluster for Services {
 
     async fn query(&self, request: Request<pb::QueryRequest>) -> Result<Response<Self::QueryStream>, Status> {
         let (speaker, mut query) = (self.speaker(&request)?, request.into_inner());
+        query.unseal()?;
         let call = self.meter.begin(kind_of_query(&query), speaker.user.uid);
         let stale_ms =
             query.stale.then(|| u64::try_from(self.replica.staleness().as_millis()).unwrap_or(u64::MAX));
         let at = if query.stale { self.replica.published() } else { self.barrier().await? };
         speaker.check_may_read(&at.state)?;
+        if let Some(Table::Configuration(_) | Table::Backup(_)) = &query.table {
+            self.require_administrator(&speaker, &at.state, "read the configuration or take a backup")
+                .await?;
+        }
         if let Some(Table::Statistics(table)) = &query.table {
             crate::query::check(&query, &at.state)?;
             let (sender, rows) = tokio::sync::mpsc::channel(1);

@@ -21,6 +21,17 @@ impl Services {
         state.sight(&caller).map_err(|refusal| Status::permission_denied(refusal.detail))
     }
 
+    pub(super) async fn require_administrator(
+        &self,
+        speaker: &Speaker,
+        state: &State,
+        to: &str,
+    ) -> Result<(), Status> {
+        let user = Some(pb::User::clone(&*self.directory.user(speaker.user).await?));
+        let caller = pb::Caller { user, via_node: speaker.node(state)?.map(|node| node.0) };
+        state.check_administrator(&caller, to).map_err(|refusal| Status::permission_denied(refusal.detail))
+    }
+
     /// What to propose in place of a write, and what the filter says to the user.
     pub(super) async fn filtered(
         &self,

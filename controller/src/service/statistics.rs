@@ -11,10 +11,7 @@ impl Services {
     pub(super) async fn statistics(&self, speaker: &Speaker, reset: bool) -> Result<pb::Rows, Status> {
         let at = self.replica.published();
         if reset {
-            let user = Some(pb::User::clone(&*self.directory.user(speaker.user).await?));
-            let caller = pb::Caller { user, via_node: speaker.node(&at.state)?.map(|node| node.0) };
-            let allowed = at.state.check_administrator(&caller, "reset the statistics");
-            allowed.map_err(|refusal| Status::permission_denied(refusal.detail))?;
+            self.require_administrator(speaker, &at.state, "reset the statistics").await?;
             self.meter.reset(self.replica.now());
         }
         let (mut counted, history) = (self.meter.read(), self.replica.history().clone());

@@ -3,6 +3,7 @@
 //! Both are cut into sections of `key = value` entries that remember their lines, and are checked
 //! whole by one [`draft::Draft`]. A key that nothing reads is an error, never skipped.
 
+mod diff;
 mod draft;
 mod import;
 mod native;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 
 use berth_proto::{NodeDef, PartitionDef, Settings, Site, UNLIMITED};
 
+pub use diff::diff;
 pub use draft::parse_partition_state;
 pub use import::{Import, import};
 pub(crate) use rules::PRIVATE_DATA;
@@ -92,6 +94,14 @@ pub fn load(path: impl AsRef<Path>) -> Result<Site, ConfigError> {
     } else {
         slurm_conf::read(&text, &file, &omissions::Omissions::default())
     }
+}
+
+/// The site as berth's TOML, and whether reading that gives the same site again.
+pub fn to_toml(site: &Site) -> (String, bool) {
+    let toml = write::site(site);
+    let is_exact =
+        native::read(&toml, &Place::of(Path::new(""))).is_ok_and(|again| diff(site, &again).is_empty());
+    (toml, is_exact)
 }
 
 fn read_file(file: &Place) -> Result<String, ConfigError> {

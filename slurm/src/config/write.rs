@@ -1,4 +1,4 @@
-//! An imported site as berth's TOML. Settings that equal berth's defaults are left unsaid.
+//! A site as berth's TOML. Settings that equal berth's defaults are left unsaid.
 
 use berth_proto::{
     Backfill, CpuConfinement, Gres, Memory, Mpi, NodeDef, NodeSettings, PartitionDef, Settings, Site,
@@ -7,43 +7,45 @@ use berth_proto::{
 use toml::Value;
 
 use super::policy::{ENROLMENTS, PREEMPT_TYPES};
-use super::{default_settings, policy, rules, running};
+use super::{policy, rules};
 use crate::policy::{PREEMPT_MODES, USAGE_RESETS, format_weights, word_for};
 use crate::values::{format_indexes, format_licenses, gres_name};
 use crate::{hostlist, limits};
 
 /// Keys, and their values where they have any.
-type Pairs = Vec<(&'static str, Option<Value>)>;
+pub(super) type Pairs = Vec<(&'static str, Option<Value>)>;
+
+/// The keys that go before the first table.
+pub(super) fn cluster(site: &Site) -> Pairs {
+    let mut pairs =
+        vec![("name", text(&site.name)), ("licenses", unless_empty(&format_licenses(&site.licenses)))];
+    pairs.extend(site.settings.iter().flat_map(settings));
+    pairs.extend(site.policy.iter().flat_map(site_policy));
+    pairs.extend(site.node_settings.iter().flat_map(node_settings));
+    pairs.extend(site.rules.iter().flat_map(site_rules));
+    pairs
+}
 
 pub(super) fn site(site: &Site) -> String {
     let mut out = String::new();
-    let own = site.settings.unwrap_or_default();
-    let licenses = unless_empty(&format_licenses(&site.licenses));
-    put(&mut out, vec![("name", text(&site.name)), ("licenses", licenses)], &[]);
-    put(&mut out, settings(&own), &settings(&default_settings()));
-    put(
-        &mut out,
-        site.policy.iter().flat_map(site_policy).collect(),
-        &site_policy(&policy::default_policy()),
-    );
-    let usual = NodeSettings { confine_memory: own.memory_is_consumable, ..running::defaults() };
-    put(&mut out, site.node_settings.iter().flat_map(node_settings).collect(), &node_settings(&usual));
-    put(&mut out, site.rules.iter().flat_map(site_rules).collect(), &site_rules(&rules::defaults()));
+    let mut usual = Site { name: String::new(), ..super::single_node("", 1, 1) };
+    usual.node_settings.get_or_insert_default().confine_memory =
+        site.settings.unwrap_or_default().memory_is_consumable;
+    put(&mut out, cluster(site), &cluster(&usual));
     let nameless = |node: &NodeDef| NodeDef { name: String::new(), ..node.clone() };
     for group in site.nodes.chunk_by(|a, b| nameless(a) == nameless(b)) {
         out += "\n[[nodes]]\n";
         let names = hostlist::compress(group.iter().map(|node| &node.name));
         put(&mut out, vec![("names", text(&names))], &[]);
-        put(&mut out, group.iter().take(1).flat_map(node).collect(), &[("weight", number(1u32))]);
+        put(
+            &mut out,
+            group.iter().take(1).flat_map(node).collect(),
+            &[("weight", number(1u32)), ("detect", switch(true))],
+        );
     }
     for def in &site.partitions {
         out += "\n[[partitions]]\n";
-        let nodes = text(&hostlist::compress(&def.nodes));
-        put(
-            &mut out,
-            vec![("name", text(&def.name)), ("nodes", nodes), ("default", switch(def.is_default))],
-            &[],
-        );
+        put(&mut out, partition_heading(def), &[]);
         put(
             &mut out,
             partition(def),
@@ -116,6 +118,9 @@ fn settings(own: &Settings) -> Pairs {
         ("whole_cores", switch(own.whole_cores)),
         ("prefer_short", switch(own.prefer_short)),
         ("backfill", word(own.backfill(), &orders)),
+        ("firm_reservations", number(own.firm_reservations)),
+        ("user_content_limit", size(own.user_content_bytes >> 20)),
+        ("cluster_content_limit", size(own.cluster_content_bytes >> 20)),
         ("max_array_size", number(own.max_array_size)),
         ("max_jobs", number(own.max_jobs)),
         ("keep_finished_jobs", time(own.min_job_age_s)),
@@ -180,6 +185,7 @@ fn node_settings(own: &NodeSettings) -> Pairs {
         ("task_epilog", text(&hooks.task_epilog)),
         ("hook_time_limit", time(hooks.time_limit_s)),
         ("unkillable_timeout", time(own.unkillable_s)),
+        ("system_memory", own.system_memory_mb.and_then(|mb| size(mb).or(number(0)))),
         ("max_requeues", number(own.max_requeues)),
         ("mail_program", text(&own.mail_program)),
         ("mpi", word(own.mpi(), &[("none", Mpi::None), ("pmi2", Mpi::Pmi), ("pmix", Mpi::Pmix)])),
@@ -189,6 +195,7 @@ fn node_settings(own: &NodeSettings) -> Pairs {
         pairs.extend([
             ("health_check", text(&check.program)),
             ("health_check_interval", time(check.interval_s)),
+            ("health_check_time_limit", time(check.time_limit_s)),
             ("health_check_drains", switch(check.drains)),
         ]);
     }
@@ -200,21 +207,24 @@ fn site_rules(own: &SiteRules) -> Pairs {
         ("first_job_id", number(own.first_job_id)),
         ("private_data", list(own.private_data().map(|kind| word_for(Some(kind), rules::PRIVATE_DATA)))),
         ("submit_filter", unless_empty(&own.submit_filter)),
+        ("submit_filter_time_limit", time(own.filter_time_limit_s)),
     ]
 }
 
-fn node(def: &NodeDef) -> Pairs {
+pub(super) fn node(def: &NodeDef) -> Pairs {
     let gres = |each: &Gres| {
         let near = (!each.sockets.is_empty())
             .then(|| format!("(S:{})", format_indexes(each.sockets.iter().copied())));
         format!("{}:{}{}", gres_name(&each.name, &each.r#type), each.count, near.unwrap_or_default())
     };
+    let detect = def.detect.unwrap_or_default();
+    let unless_detected = |count: u32| number(count).filter(|_| !detect.cpus);
     vec![
-        ("cpus", number(def.cpus)),
-        ("sockets", number(def.sockets)),
-        ("cores_per_socket", number(def.cores_per_socket)),
-        ("threads_per_core", number(def.threads_per_core)),
-        ("memory", size(def.memory_mb)),
+        ("cpus", unless_detected(def.cpus)),
+        ("sockets", unless_detected(def.sockets)),
+        ("cores_per_socket", unless_detected(def.cores_per_socket)),
+        ("threads_per_core", unless_detected(def.threads_per_core)),
+        ("memory", size(def.memory_mb).filter(|_| !detect.memory)),
         ("features", list(def.features.clone())),
         ("gres", list(def.gres.iter().map(gres))),
         ("gpu_files", list(def.gres.iter().flat_map(|each| each.files.clone()))),
@@ -223,7 +233,12 @@ fn node(def: &NodeDef) -> Pairs {
     ]
 }
 
-fn partition(def: &PartitionDef) -> Pairs {
+pub(super) fn partition_heading(def: &PartitionDef) -> Pairs {
+    let nodes = text(&hostlist::compress(&def.nodes));
+    vec![("name", text(&def.name)), ("nodes", nodes), ("default", switch(def.is_default))]
+}
+
+pub(super) fn partition(def: &PartitionDef) -> Pairs {
     let own = def.policy.clone().unwrap_or_default();
     vec![
         (

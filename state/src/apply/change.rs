@@ -132,6 +132,7 @@ impl Step<'_> {
             Kind::DeleteReservation(name) => self.delete_reservation(actor, name).map(|()| Vec::new())?,
             Kind::UpdateNodes(update) => self.update_nodes(actor, update).map(|()| Vec::new())?,
             Kind::UpdatePartition(update) => self.update_partition(actor, update).map(|()| Vec::new())?,
+            Kind::Reconfigure(site) => return self.reconfigure(actor, site),
             Kind::Refused(refusal) => return Err(refusal.clone()),
             Kind::Load(load) => {
                 managed = Some(Box::new(self.state.load(actor, load)?));

@@ -68,8 +68,9 @@ impl State {
 
 impl Step<'_> {
     pub(super) fn register(&mut self, register: &pb::Register) -> Result<(), Refusal> {
-        let found =
-            || register.nodes.iter().filter_map(|node| Some((NodeId(node.node), node.inventory.as_ref()?)));
+        let known = self.state.site.clone();
+        let live = || register.nodes.iter().filter(|node| !known.is_retired(NodeId(node.node)));
+        let found = || live().filter_map(|node| Some((NodeId(node.node), node.inventory.as_ref()?)));
         let changed: Vec<_> =
             found().filter_map(|(id, found)| Some((id, self.state.corrected(id, found)?))).collect();
         if !changed.is_empty() {

@@ -10,7 +10,9 @@ mod mail;
 mod nodes;
 mod plan;
 mod policy;
+mod reconfigure;
 mod reservations;
+mod revive;
 mod steps;
 mod update;
 
@@ -20,6 +22,7 @@ use std::sync::Arc;
 use berth_proto::{self as pb, Cause, Refusal, command::Action};
 
 pub use admit::MAX_CONTENT_BYTES;
+pub use revive::{Revival, Revived, SKIPPED_JOB_IDS};
 pub use steps::StepChange;
 
 use crate::requests::Requests;
@@ -79,7 +82,7 @@ impl State {
     }
 
     pub(crate) fn install(&mut self, site: Site) {
-        self.nodes = site.nodes().map(|_| Node::default()).collect();
+        self.nodes = (0..site.node_count()).map(|_| Node::default()).collect();
         self.licenses = site.licenses().map(|_| Arc::default()).collect();
         self.site = Arc::new(site);
     }
@@ -152,6 +155,10 @@ impl Step<'_> {
             Some(Action::NodeEvent(event)) => self.node_event(event),
             Some(Action::Register(register)) => self.register(register),
             Some(Action::Measurement(measurement)) => self.record_measurement(measurement),
+            Some(Action::RaiseVersion(version)) => {
+                self.state.version = self.state.version.max(*version);
+                Ok(())
+            }
             Some(Action::Tick(_)) => Ok(()),
             Some(Action::Enqueue(_) | Action::Change(_) | Action::StartStep(_)) | None => {
                 Err(unknown_action())

@@ -14,7 +14,8 @@ const MAX_REASON_BYTES: usize = 1024;
 impl Step<'_> {
     pub(super) fn node_event(&mut self, event: &pb::NodeEvent) -> Result<(), Refusal> {
         let id = NodeId(event.node);
-        let node = self.state.node(id).ok_or_else(unknown_action)?;
+        let node =
+            self.state.node(id).filter(|_| !self.state.site.is_retired(id)).ok_or_else(unknown_action)?;
         match event.kind.as_ref().ok_or_else(unknown_action)? {
             Kind::Present(incarnation) => {
                 if *node.incarnation != **incarnation {
@@ -71,7 +72,7 @@ impl Step<'_> {
     }
 
     /// An attempt whose script ran on a lost node ends here. Any other is stopped where it runs.
-    fn fail_jobs_on(&mut self, node: NodeId, is_lost: bool) {
+    pub(super) fn fail_jobs_on(&mut self, node: NodeId, is_lost: bool) {
         let jobs: Vec<Job> = self.state.jobs_on(node).map(|job| Job::clone(job)).collect();
         for mut job in jobs {
             let verdict = job.verdict.unwrap_or_else(|| node_failure(&job));

@@ -4,4 +4,5 @@ mod jobs;
 mod policy;
 mod random;
 mod random_policy;
+mod reconfigure;
 mod steps;

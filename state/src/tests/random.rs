@@ -6,6 +6,7 @@ use berth_proto::{self as pb, DependencyKind, JobState, change::Kind, node_event
 use fastrand::Rng;
 
 use super::random_policy::{any_policy_change, with_policy};
+use super::reconfigure::any_site;
 use super::steps::{any_step_command, check_steps};
 use crate::fixture::{ALICE, Ask, BOB, Bench, ROOT, ask, job_ref, site};
 use crate::{Event, JobId, Matcher, Restore, State};
@@ -73,7 +74,8 @@ fn any_change(rng: &mut Rng, state: &State) -> Kind {
 fn step(rng: &mut Rng, bench: &mut Bench) {
     let uid = [ROOT, ALICE, BOB][rng.usize(0..3)];
     let pick = |rng: &mut Rng, ids: Vec<JobId>| rng.choice(ids);
-    match rng.u8(0..25) {
+    match rng.u8(0..26) {
+        25 => drop(bench.change(uid, any_site(rng, &bench.state))),
         22.. => any_step_command(rng, bench),
         0..3 => drop(bench.try_submit(uid, any_ask(rng, &bench.state))),
         3..7 => drop(bench.change(uid, any_change(rng, &bench.state))),

@@ -146,6 +146,12 @@ impl History {
         queue.running()
     }
 
+    /// The same for all the rows up to a log index, whether or not that entry had any.
+    pub(crate) fn flush_through(&self, index: u64) -> Result<()> {
+        let last = lock(&self.shared.queue).rows.iter().map(|row| row.log_index).rfind(|&each| each <= index);
+        self.flush(last.unwrap_or(0))
+    }
+
     pub(crate) fn close(&self) {
         self.writer.stop();
     }

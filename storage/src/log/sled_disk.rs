@@ -16,7 +16,7 @@ use super::mark::Mark;
 use super::{Head, LogDisk};
 use crate::error::At;
 use crate::space::LOG_WRITE_BYTES;
-use crate::types::{Entry, decode_entry, encode_entry};
+use crate::types::{Entry, decode_entry, encode_entry, entry_version};
 use crate::{Error, Result, Space, directory, frame, lock};
 
 /// Larger values make pages spill into blob files, which sled never syncs.
@@ -118,7 +118,7 @@ fn key(index: u64, piece: u32) -> [u8; 12] {
 impl LogDisk for SledDisk {
     fn put(&self, entry: Entry) -> Result<()> {
         let index = entry.log_id.index;
-        let framed = frame::seal(&encode_entry(entry).encode_to_vec());
+        let framed = frame::seal_as(entry_version(&entry), &encode_entry(entry).encode_to_vec());
         let _replacing = self.entries.contains_key(key(index, 0))?.then(|| lock(&self.replacing));
         for (number, piece) in (0..).zip(framed.chunks(PIECE_BYTES)) {
             self.make_room(piece.len())?;

@@ -32,17 +32,23 @@ pub(super) fn write(
         membership_id: membership.log_id().map(types::encode_log_id),
         history_position: header.history_position,
     };
-    output(&frame::seal(&header.encode_to_vec()))?;
-    let mut records = state.records().peekable();
-    let mut block = Vec::new();
-    while let Some(record) = records.next() {
-        record.encode_length_delimited(&mut block).map_err(|error| Error::Halted(error.to_string()))?;
-        if block.len() >= BLOCK_BYTES || records.peek().is_none() {
-            output(&frame::seal(&block))?;
-            block.clear();
+    output(&frame::seal_as(state.version(), &header.encode_to_vec()))?;
+    state_frames(state).try_for_each(|frame| output(&frame))
+}
+
+/// Blocks of records, and then the empty frame.
+pub(crate) fn state_frames(state: &State) -> impl Iterator<Item = Vec<u8>> {
+    let mut records = state.records().fuse();
+    let blocks = std::iter::from_fn(move || {
+        let mut block = Vec::new();
+        while block.len() < BLOCK_BYTES
+            && let Some(record) = records.next()
+        {
+            block.extend(record.encode_length_delimited_to_vec());
         }
-    }
-    output(&frame::seal(&[]))
+        (!block.is_empty()).then_some(block)
+    });
+    blocks.chain([Vec::new()]).map(|block| frame::seal(&block))
 }
 
 pub(super) fn read_header(input: impl Read, what: impl Display) -> Result<Header> {
@@ -57,12 +63,12 @@ pub(super) fn read_header(input: impl Read, what: impl Display) -> Result<Header
 }
 
 /// The checked blocks that follow the header.
-pub(super) fn blocks(mut input: impl Read, what: impl Display) -> impl Iterator<Item = Result<Vec<u8>>> {
+pub(crate) fn blocks(mut input: impl Read, what: impl Display) -> impl Iterator<Item = Result<Vec<u8>>> {
     std::iter::repeat_with(move || frame::open(&mut input, &what))
         .take_while(|block| !block.as_ref().is_ok_and(Vec::is_empty))
 }
 
-pub(super) fn read_state(input: impl Read, what: impl Display) -> Result<State> {
+pub(crate) fn read_state(input: impl Read, what: impl Display) -> Result<State> {
     let mut restore = Restore::default();
     for block in blocks(input, &what) {
         let mut rest = &block?[..];

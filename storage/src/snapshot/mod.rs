@@ -1,7 +1,7 @@
 //! The snapshot file. A new one is written beside it, synced, and renamed over it, so whoever has the
 //! old one open keeps a whole file.
 
-mod format;
+pub(crate) mod format;
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read, Seek, Write};

@@ -120,12 +120,12 @@ async fn a_newer_format_is_refused() {
         let dir = used().await;
         let path = dir.path().join(part);
         if part == "history.db" {
-            rusqlite::Connection::open(path).unwrap().pragma_update(None, "user_version", 2).unwrap();
+            rusqlite::Connection::open(path).unwrap().pragma_update(None, "user_version", 99).unwrap();
         } else {
-            fs::write(path, frame(2, b"from the future")).unwrap();
+            fs::write(path, frame(99, b"from the future")).unwrap();
         }
-        let expected = format!("DIR/{part} has format version 2, and this release reads only version 1");
-        assert_eq!(refusal(&dir), expected);
+        let expected = format!("DIR/{part} has format version 99, and this release reads up to version");
+        assert!(refusal(&dir).starts_with(&expected), "{}", refusal(&dir));
     }
 }
 
