@@ -9,7 +9,7 @@ use prost::encoding::{DecodeContext, WireType};
 use prost::{DecodeError, Message};
 
 /// A message that is copied only when it is changed. It is encoded as the message itself.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default)]
 pub struct Shared<T>(Arc<T>);
 
 /// What `build.rs` makes the types of a `JobSpec`'s messages.
@@ -21,6 +21,12 @@ pub(crate) type Mail = Shared<crate::Mail>;
 impl<T: Clone> Shared<T> {
     pub fn into_inner(self) -> T {
         Arc::unwrap_or_clone(self.0)
+    }
+}
+
+impl<T: PartialEq> PartialEq for Shared<T> {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self.0 == other.0
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use berth_proto::{self as pb, Hold};
 use berth_slurm::hostlist;
-use berth_state::{Amount, Fit, Job, Line, NodeId, Reason, State, Ticket, Time};
+use berth_state::{Amount, Fit, Job, Line, NodeId, Partition, Reason, State, Ticket, Time};
 
 use crate::search::{Search, fits_at_all};
 
@@ -18,13 +18,29 @@ const TOP_PRIORITY: i64 = 0xffff_0000;
 const NODES_UNAVAILABLE: &str =
     "Nodes required for job are DOWN, DRAINED or reserved for jobs in higher priority partitions";
 
-/// All that a job's shapes follow from: partitions, resources, reservation, and the owner if it keeps others off.
-type Request<'a> = (&'a [String], &'a pb::Resources, &'a str, Option<u32>);
-type OwnedRequest = (Vec<String>, pb::Resources, String, Option<u32>);
+/// All that a job's shapes follow from.
+struct Request {
+    spec: Arc<pb::JobSpec>,
+    partitions: usize,
+    /// The owner, if the job keeps others off its nodes.
+    tenant: Option<u32>,
+}
 
-fn request(job: &Job) -> Request<'_> {
-    let tenant = job.resources().exclusive_user.then_some(job.owner.uid);
-    (job.partitions(), job.resources(), &job.spec.reservation, tenant)
+impl Request {
+    fn tenant(job: &Job) -> Option<u32> {
+        job.resources().exclusive_user.then_some(job.owner.uid)
+    }
+
+    fn of(job: &Job) -> Self {
+        Self { spec: job.spec.clone(), partitions: job.partitions().len(), tenant: Self::tenant(job) }
+    }
+
+    fn is_of(&self, job: &Job) -> bool {
+        self.spec.resources == job.spec.resources
+            && self.spec.partitions[..self.partitions] == *job.partitions()
+            && self.spec.reservation == job.spec.reservation
+            && self.tenant == Self::tenant(job)
+    }
 }
 
 /// One of a request's shapes.
@@ -35,7 +51,9 @@ struct Way {
     cut_off: OnceCell<Option<Time>>,
 }
 
-type Known = Rc<(OwnedRequest, Vec<Way>)>;
+type Known = Rc<(Request, Vec<Way>)>;
+
+const RECENT: usize = 2039;
 
 pub struct Outlook<'a> {
     state: &'a State,
@@ -43,37 +61,37 @@ pub struct Outlook<'a> {
     is_plain: OnceCell<bool>,
     /// By the hash of the request, so that looking one up copies nothing.
     known: RefCell<HashMap<u64, Known>>,
-    last: RefCell<Option<Known>>,
+    /// By where the resources lie in memory, which jobs that ask for the same nearly always share.
+    recent: RefCell<Vec<Option<Known>>>,
 }
 
 impl<'a> Outlook<'a> {
     pub fn new(state: &'a State) -> Self {
-        Self { state, is_plain: OnceCell::new(), known: RefCell::default(), last: RefCell::default() }
+        Self { state, is_plain: OnceCell::new(), known: RefCell::default(), recent: RefCell::default() }
     }
 
     fn ways(&self, job: &Job) -> Known {
-        let (site, wanted) = (self.state.site(), request(job));
-        let is_it = |known: &&Known| {
-            let (partitions, resources, reservation, tenant) = &known.0;
-            (&partitions[..], resources, reservation.as_str(), *tenant) == wanted
-        };
-        if let Some(last) = self.last.borrow().as_ref().filter(is_it) {
-            return last.clone();
+        let (asked, mut recent) = (job.resources(), self.recent.borrow_mut());
+        recent.resize(RECENT, None);
+        match &mut recent[std::ptr::from_ref(asked).addr() % RECENT] {
+            Some(known) if known.0.is_of(job) => known.clone(),
+            slot => slot.insert(self.find_ways(job)).clone(),
         }
-        let mut known = self.known.borrow_mut();
-        let (partitions, asked, reservation, tenant) = wanted;
+    }
+
+    fn find_ways(&self, job: &Job) -> Known {
+        let (site, asked, mut known) = (self.state.site(), job.resources(), self.known.borrow_mut());
         let size = (asked.min_nodes, asked.tasks, asked.cpus_per_task, asked.tasks_per_node, asked.memory);
-        let key = (partitions, size, &asked.gres, &asked.features, &asked.required_nodes, asked.exclusive);
+        let key =
+            (job.partitions(), size, &asked.gres, &asked.features, &asked.required_nodes, asked.exclusive);
         let hash = std::hash::BuildHasher::hash_one(known.hasher(), key);
-        let found = known.get(&hash).filter(is_it).cloned().unwrap_or_else(|| {
+        known.get(&hash).filter(|known| known.0.is_of(job)).cloned().unwrap_or_else(|| {
             let fits = job.shapes(site).into_iter().map(|shape| self.state.queues().fit(site, shape));
             let ways = fits.map(|fit| Way { fit, shortage: OnceCell::new(), cut_off: OnceCell::new() });
-            let new =
-                Rc::new(((partitions.to_vec(), asked.clone(), reservation.into(), tenant), ways.collect()));
+            let new = Rc::new((Request::of(job), ways.collect()));
             known.insert(hash, Known::clone(&new));
             new
-        });
-        self.last.borrow_mut().insert(found).clone()
+        })
     }
 
     /// The reason as Slurm prints it, which for nodes that are out of service is more than a word.
@@ -93,7 +111,12 @@ impl<'a> Outlook<'a> {
 
     pub fn reason(&self, job: &Job) -> Reason {
         let state = self.state;
-        if let Some(reason) = state.plain_reason(job) {
+        let asks = |partition: &Partition| {
+            let known = self.ways(job);
+            let way = known.1.iter().find(|way| way.fit.shape.partition == partition.id)?;
+            Some(way.fit.least_tres.clone())
+        };
+        if let Some(reason) = state.plain_reason_given(job, asks) {
             return reason;
         }
         let in_turn = if job.firm.is_some() { Reason::Resources } else { Reason::Priority };

@@ -2,7 +2,7 @@
 
 use berth_proto::{DependencyState, Hold, JobState};
 
-use crate::{Block, Job, Partition, State};
+use crate::{Block, Job, Partition, State, Tres};
 
 macro_rules! reasons {
     ($($word:ident),* $(,)?) => {
@@ -37,8 +37,13 @@ reasons! {
 impl State {
     /// The job's reason, or `None` if it waits for its turn or for resources: those the scheduler tells apart.
     pub fn plain_reason(&self, job: &Job) -> Option<Reason> {
+        self.plain_reason_given(job, |partition| self.least_tres(job, partition))
+    }
+
+    /// The same, for a caller that knows what the job asks of each partition.
+    pub fn plain_reason_given(&self, job: &Job, asks: impl Fn(&Partition) -> Option<Tres>) -> Option<Reason> {
         Some(match job.state {
-            JobState::Pending => return self.obstacle(job),
+            JobState::Pending => return self.obstacle(job, asks),
             JobState::Failed => match &job.exit {
                 Some(exit) if exit.signal != 0 || !exit.failure.is_empty() => Reason::JobLaunchFailure,
                 _ => Reason::NonZeroExitCode,
@@ -51,7 +56,7 @@ impl State {
         })
     }
 
-    fn obstacle(&self, job: &Job) -> Option<Reason> {
+    fn obstacle(&self, job: &Job, asks: impl Fn(&Partition) -> Option<Tres>) -> Option<Reason> {
         match (job.hold, job.dependency_state()) {
             (Hold::User, _) if self.has_given_up_on(job) => return Some(Reason::JobHoldMaxRequeue),
             (Hold::User, _) => return Some(Reason::JobHeldUser),
@@ -67,16 +72,19 @@ impl State {
         if let Some(reason) = self.reservation_obstacle(job) {
             return Some(reason);
         }
+        let is_queued = job.firm.is_none() && !self.queues.is_shut_out(job.id) && self.is_in_line(job);
         let mut reason = None;
         for partition in job.partitions().iter().filter_map(|name| self.site.partition_named(name)) {
             reason = Some(match partition.def.state() {
                 berth_proto::PartitionState::Down => Reason::PartitionDown,
                 berth_proto::PartitionState::Inactive => Reason::PartitionInactive,
-                // Most sites have no limits, and listings ask this of every job.
-                _ if !self.policy.has_limits() && !self.queues.is_shut_out(job.id) && job.firm.is_none() => {
-                    return None;
+                // Listings ask this of every job. One in a queue has passed all the checks of it alone.
+                _ if is_queued && !self.policy.has_limits() => return None,
+                _ if is_queued => {
+                    let (claimant, tres) = (self.policy.claimant(job), asks(partition)?);
+                    self.policy.start_block(&self.site, claimant, partition.id, &tres, None)?.reason
                 }
-                _ => self.limit_in(job, partition)?.reason,
+                _ => self.block(job, partition.id, &asks(partition)?)?.reason,
             });
         }
         reason

@@ -51,12 +51,13 @@ const COMMANDS: &[&str] = &[
 ];
 
 fn site(nodes: usize) -> Cluster {
+    let accounts = (0..ACCOUNTS).map(|account| format!("a{account}")).collect::<Vec<_>>().join(",");
     let conf = format!(
         "ClusterName=large\nSelectType=select/cons_tres\nSelectTypeParameters=CR_CPU_Memory\nDefMemPerCPU=1000\n\
          AccountingStorageEnforce=limits\nPriorityType=priority/multifactor\nPriorityWeightFairShare=10000\n\
          PriorityWeightAge=1000\nPriorityWeightJobSize=500\n\
          NodeName=n[1-{nodes}] CPUs={CPUS} RealMemory=256000\n\
-         PartitionName=general Nodes=ALL Default=YES DefaultTime=60 AllowAccounts=root,science\n\
+         PartitionName=general Nodes=ALL Default=YES DefaultTime=60 AllowAccounts=root,{accounts}\n\
          PartitionName=staff Nodes=n[1-10] AllowGroups=root\n"
     );
     let cluster = Cluster::start_with(&conf, &["--emulate"]);
