@@ -17,12 +17,9 @@ use tokio::sync::oneshot;
 
 use super::batch::Batch;
 use super::machine::{Clock, Input, Leader};
+use super::pace::Pace;
 use crate::OUT_OF_TOUCH;
 use crate::meter::Meter;
-
-/// While a batch commits, commands gather in the next, which saves every replica a sync for each. Only a
-/// full one does not wait, up to this many.
-const BATCHES_IN_FLIGHT: usize = 3;
 
 /// Dropped unanswered when the term ends: the write may or may not have been applied.
 type ReplyTo = oneshot::Sender<pb::Reply>;
@@ -137,13 +134,13 @@ impl Driver {
     fn run(self, founding: &pb::Configure) {
         let Published { state, commands: mut follows, .. } = Published::clone(&self.replica.published());
         let mut leader = Leader::new(state, founding, self.clock());
-        let (mut waiting, mut in_flight) = (std::collections::VecDeque::new(), 0);
+        let (mut waiting, mut pace) = (std::collections::VecDeque::new(), Pace::default());
         loop {
-            let has_work = !waiting.is_empty();
-            let patience = match may_propose(&leader, in_flight) {
-                true if has_work => Duration::ZERO,
-                true => Duration::from_millis(leader.idle_ms()),
-                false => Duration::MAX,
+            let patience = match pace.wait(self.began.elapsed(), leader.is_full()) {
+                Some(Duration::ZERO) if waiting.is_empty() && leader.is_idle() => {
+                    Duration::from_millis(leader.idle_ms())
+                }
+                wait => wait.unwrap_or(Duration::MAX),
             };
             let first = match self.messages.recv_timeout(patience) {
                 Ok(message) => Some(message),
@@ -153,7 +150,7 @@ impl Driver {
             for message in first.into_iter().chain(self.messages.try_iter()) {
                 match message {
                     Message::Input(input) => waiting.push_back(input),
-                    Message::Committed => in_flight -= 1,
+                    Message::Committed => pace.committed(self.began.elapsed(), leader.writers()),
                     Message::End => return,
                 }
             }
@@ -161,7 +158,7 @@ impl Driver {
             while let Some(input) = if leader.is_full() { None } else { waiting.pop_front() } {
                 leader.handle(input);
             }
-            if may_propose(&leader, in_flight)
+            if pace.wait(self.began.elapsed(), leader.is_full()) == Some(Duration::ZERO)
                 && let Some(mut batch) = self.cycle(&mut leader)
             {
                 let foresight =
@@ -169,17 +166,13 @@ impl Driver {
                 follows += batch.commands.len() as u64;
                 let commands = Commands::new(std::mem::take(&mut batch.commands)).foreseen(foresight);
                 let commit = self.replica.propose(self.term, commands);
-                in_flight += 1;
+                pace.sent(self.began.elapsed(), batch.replies.len());
                 if self.proposals.send((Box::pin(commit), batch)).is_err() {
                     return;
                 }
             }
         }
     }
-}
-
-fn may_propose(leader: &Leader<ReplyTo, OrdersTo>, in_flight: usize) -> bool {
-    in_flight < if leader.is_full() { BATCHES_IN_FLIGHT } else { 1 }
 }
 
 /// Lets each batch's replies and orders out once it is committed, in the order of the log.

@@ -119,6 +119,16 @@ impl<R, S: Clone> Leader<R, S> {
         self.batch.is_full()
     }
 
+    /// Whether nothing waits for the next flush.
+    pub fn is_idle(&self) -> bool {
+        self.batch.is_empty() && self.outbox.is_empty()
+    }
+
+    /// How many writes wait for it.
+    pub fn writers(&self) -> usize {
+        self.batch.replies.len()
+    }
+
     /// How long the leader may sleep if no input comes.
     pub fn idle_ms(&self) -> u64 {
         let sweep = self.liveness.next_sweep_ms().saturating_sub(self.clock.steady_ms);

@@ -16,6 +16,7 @@ mod liveness;
 mod machine;
 mod mail;
 mod orders;
+mod pace;
 mod submission;
 #[cfg(test)]
 mod tests;
