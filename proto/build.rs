@@ -31,6 +31,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut files =
         fs::read_dir("berth")?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
     files.sort();
+    // Without the comments, which the generated code gets.
+    let schema = protox::Compiler::new(["."])?.open_files(&files)?.encode_file_descriptor_set();
+    fs::write(env::var("OUT_DIR")? + "/descriptors.pb", schema)?;
     let descriptors = protox::compile(files, ["."])?;
     let pool = DescriptorPool::from_file_descriptor_set(descriptors.clone())?;
     table::write(&pool, Path::new(&env::var("OUT_DIR")?))?;

@@ -133,8 +133,11 @@ impl<R: Route, L: Launcher> Link<R, L> {
     fn handle(&mut self, event: Event, outbox: &UnboundedSender<pb::NodeMessage>) -> Result<(), Complaint> {
         for effect in self.books.handle(event, Instant::now()) {
             match effect {
-                // If the stream is broken, its other half says why.
-                Effect::Send(message) => drop(outbox.send(message)),
+                Effect::Send(mut message) => {
+                    message.clock_ms = message.reports.is_empty().then(berth_client::host_time_ms);
+                    // If the stream is broken, its other half says why.
+                    outbox.send(message).ok();
+                }
                 Effect::Act(attempt, action) => self.launcher.act(attempt, action),
                 Effect::SetUp(setup) => self.launcher.set_up(*setup),
                 Effect::HangUp(complaint) => return Err(complaint),

@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
+use berth_client::seats::{Seat, Seated, Seats, Ticket, seats_for_one_caller};
 use berth_client::{Controllers, Credentials, RowStream, ShortPath};
 use berth_proto as pb;
 use berth_proto::cluster_server::{Cluster, ClusterServer};
@@ -14,14 +15,16 @@ use futures_util::stream::{self, Stream};
 use nix::unistd::geteuid;
 use tokio::net::UnixListener;
 use tokio::net::unix::UCred;
+use tokio_stream::StreamExt;
 use tonic::transport::Server;
-use tonic::transport::server::UdsConnectInfo;
 use tonic::{Request, Response, Status};
 
 use crate::error::{Error, PathContext};
 
 /// After a failure to accept, such as for want of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+/// How many connections over a user's limit are told so. Any more are closed at once.
+const SPARE_SEATS: usize = 16;
 
 /// Binds the socket, in place of one that a dead agent left. The socket stays when this agent stops,
 /// which tells commands that an agent will be back.
@@ -46,14 +49,39 @@ pub fn listen(socket: &Path) -> Result<UnixListener, Error> {
     Ok(listener)
 }
 
-pub fn connections(listener: UnixListener) -> impl Stream<Item = io::Result<tokio::net::UnixStream>> {
-    stream::unfold(listener, |listener| async {
+/// A connection's place among its user's.
+pub struct Place {
+    peer: UCred,
+    _seat: Seat<u32>,
+    /// The user has too many, and this one is kept only to say so.
+    pub is_spare: bool,
+}
+
+impl Ticket<tokio::net::UnixStream> for Place {
+    type Info = (UCred, bool);
+
+    fn show(&self, _: &tokio::net::UnixStream) -> Self::Info {
+        (self.peer, self.is_spare)
+    }
+}
+
+pub fn connections(listener: UnixListener) -> impl Stream<Item = Seated<tokio::net::UnixStream, Place>> {
+    let accepted = stream::unfold(listener, |listener| async {
         let connection = listener.accept().await.map(|(connection, _)| connection);
         if let Err(error) = &connection {
             tracing::warn!("cannot accept a command's connection: {error}");
             tokio::time::sleep(ACCEPT_PAUSE).await;
         }
         Some((connection, listener))
+    });
+    let (seats, spares) = (Seats::new(seats_for_one_caller()), Seats::new(SPARE_SEATS));
+    accepted.filter_map(move |connection| {
+        let stream = connection.ok()?;
+        let peer = stream.peer_cred().ok()?;
+        let seat = seats.take(peer.uid());
+        let ticket =
+            Place { peer, is_spare: seat.is_none(), _seat: seat.or_else(|| spares.take(peer.uid()))? };
+        Some(Seated { stream, ticket })
     })
 }
 
@@ -71,7 +99,7 @@ pub fn caller(peer: Option<UCred>) -> Result<Credentials, Status> {
 
 pub async fn serve(listener: UnixListener, controllers: Controllers) -> Result<(), Error> {
     let service = ClusterServer::new(Relay { controllers }).max_decoding_message_size(pb::MAX_MESSAGE_BYTES);
-    Ok(Server::builder().serve_with_incoming(service, connections(listener)).await?)
+    Ok(Server::builder().serve_with_incoming(service, connections(listener).map(io::Result::Ok)).await?)
 }
 
 struct Relay {
@@ -80,7 +108,13 @@ struct Relay {
 
 impl Relay {
     fn caller<T>(&self, request: &Request<T>) -> Result<Credentials, Status> {
-        caller(request.extensions().get::<UdsConnectInfo>().and_then(|info| info.peer_cred))
+        match request.extensions().get::<(UCred, bool)>() {
+            Some((_, true)) => Err(Status::resource_exhausted(format!(
+                "a user may have {} connections to this host's agent at once",
+                seats_for_one_caller()
+            ))),
+            shown => caller(shown.map(|&(peer, _)| peer)),
+        }
     }
 }
 

@@ -122,7 +122,11 @@ impl Controllers {
         let ask = |member| self.status_of(member);
         let controllers = join_all(self.members.all.values().map(ask)).await;
         let view = self.members.view.borrow();
-        pb::ClusterStatus { leader: view.leader().filter(|_| view.lost_quorum().is_none()), controllers }
+        pb::ClusterStatus {
+            leader: view.leader().filter(|_| view.lost_quorum().is_none()),
+            controllers,
+            host_skew_ms: self.members.clock_offset_ms().saturating_neg(),
+        }
     }
 
     async fn status_of(&self, member: &Arc<Member>) -> pb::ControllerStatus {
@@ -169,7 +173,7 @@ impl Controllers {
         let mut in_doubt = false;
         self.members.refresh(FRESH);
         while began.elapsed() < SEARCH {
-            let Some(member) = self.pick(route, &mut view) else {
+            let Some(member) = self.pick(route, &mut view).filter(|_| !self.lacks_space(route)) else {
                 self.look_again(&mut view, pause(began.elapsed(), COMMAND_PAUSE)).await;
                 continue;
             };
@@ -189,9 +193,13 @@ impl Controllers {
                 Err(status) => return Err(Status::new(status.code(), status.message())),
             }
         }
-        let cause = view.borrow().lost_quorum().or(cause);
+        let cause = view.borrow().lost_quorum().or_else(|| self.members.full_disks()).or(cause);
         let cause = cause.unwrap_or_else(|| "the controllers have no leader".into());
         Err(if in_doubt { Status::unavailable(cause) } else { unsent(cause) })
+    }
+
+    fn lacks_space(&self, route: Route) -> bool {
+        route == Route::Leader && self.members.full_disks().is_some()
     }
 
     fn blame(&self, id: u64, status: &Status) {
@@ -222,7 +230,7 @@ impl Controllers {
                 let view = view.borrow_and_update();
                 view.has_better(route, id) || view.is_silent(id) && began.elapsed() > LAST_RESORT
             };
-            if give_up {
+            if give_up || self.lacks_space(route) {
                 return;
             }
             self.look_again(&mut view, pause(began.elapsed(), SLOW / 2)).await;

@@ -18,7 +18,8 @@ pub fn not_leader(leader: Option<u64>) -> Status {
     })
 }
 
-pub(crate) fn unsent(cause: String) -> Status {
+/// A failure that is worth another try, of a request that had no effect.
+pub fn unsent(cause: String) -> Status {
     let mut status = Status::unavailable(cause);
     status.metadata_mut().insert(UNSENT, 1.into());
     status

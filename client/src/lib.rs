@@ -9,6 +9,7 @@
 
 mod authority;
 mod controllers;
+mod disks;
 mod failure;
 pub mod frame;
 mod identity;
@@ -17,6 +18,7 @@ mod line;
 mod local;
 mod members;
 mod metadata;
+pub mod seats;
 mod socket;
 mod transport;
 mod view;
@@ -24,11 +26,11 @@ mod wire;
 
 pub use authority::Authority;
 pub use controllers::{Controllers, RowStream};
-pub use failure::{may_have_applied, not_leader};
+pub use failure::{may_have_applied, not_leader, unsent};
 pub use identity::{Identity, IdentityError, Peer, Role};
 pub use line::{Heard, Line, stream_socket};
 pub use local::{Error, Local, new_write};
-pub use metadata::{Credentials, stamp_time};
+pub use metadata::{Credentials, host_time_ms, stamp_time};
 pub use socket::{DEFAULT_SOCKET, SOCKET_VARIABLE, ShortPath, agent_socket};
 pub use transport::{Channel, incoming};
 pub use wire::{Connection, Wire};

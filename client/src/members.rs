@@ -15,6 +15,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tonic::metadata::MetadataMap;
 
+use crate::disks::{Disk, shortage};
 use crate::failure::describe;
 use crate::identity::{Identity, IdentityError};
 use crate::metadata::clock_offset_ms;
@@ -29,6 +30,7 @@ pub(crate) struct Member {
     pub address: String,
     pub channel: Channel,
     probe: Mutex<Probe>,
+    disk: Disk,
 }
 
 #[derive(Clone, Copy)]
@@ -78,7 +80,16 @@ impl Members {
         let view = watch::Sender::new(View::new(addresses.keys().copied()));
         let connect = |(id, address): (u64, String)| {
             let channel = identity.channel(&address)?;
-            Ok((id, Arc::new(Member { id, address, channel, probe: Mutex::new(Probe::Never) })))
+            Ok((
+                id,
+                Arc::new(Member {
+                    id,
+                    address,
+                    channel,
+                    probe: Mutex::new(Probe::Never),
+                    disk: Disk::default(),
+                }),
+            ))
         };
         let all = addresses.into_iter().map(connect).collect::<Result<_, IdentityError>>()?;
         Ok(Self { all, view, clock_offset_ms: AtomicI64::new(0) })
@@ -121,13 +132,14 @@ impl Members {
         let answer = match member.client().status(pb::StatusRequest {}).await {
             Ok(response) => {
                 self.note_time(response.metadata());
-                let pb::ClusterStatus { leader, controllers } = response.into_inner();
+                let pb::ClusterStatus { leader, controllers, .. } = response.into_inner();
                 let own = controllers.into_iter().find(|own| own.id == member.id);
                 own.map(|own| Answer { own, leader })
                     .ok_or_else(|| format!("another controller is at {}", member.address))
             }
             Err(status) => Err(describe(&status)),
         };
+        member.disk.note(answer.as_ref().ok().map(|answer| &answer.own));
         self.record(
             member.id,
             match &answer {
@@ -136,6 +148,11 @@ impl Members {
             },
         );
         answer.ok()
+    }
+
+    /// Why no write can be stored, if that is for want of space.
+    pub fn full_disks(&self) -> Option<String> {
+        shortage(self.all.values().map(|member| (member.id, &member.disk)))
     }
 
     pub fn note_time(&self, metadata: &MetadataMap) {

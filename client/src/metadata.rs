@@ -39,7 +39,7 @@ pub(crate) fn clock_offset_ms(metadata: &MetadataMap) -> Option<i64> {
     Some(number::<i64>(metadata, TIME)?.saturating_sub(host_time_ms()))
 }
 
-pub(crate) fn host_time_ms() -> i64 {
+pub fn host_time_ms() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
 }
 

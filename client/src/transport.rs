@@ -1,8 +1,10 @@
 //! Mutual TLS between daemons, and the HTTP/2 settings that both ends use.
 
+use std::io;
 use std::time::Duration;
 
-use tokio::net::TcpListener;
+use futures_util::Stream;
+use tokio::net::{TcpListener, TcpStream};
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
@@ -12,6 +14,7 @@ use tonic::{Request, Status};
 
 use crate::identity::{Identity, IdentityError, Role};
 use crate::metadata::CLUSTER_ID;
+use crate::seats::{NetworkTicket, Seated, seated};
 use crate::wire::{self, Connection};
 
 /// Lets a long listing flow without waiting for acknowledgements.
@@ -101,6 +104,6 @@ pub(crate) fn with_large_windows(endpoint: Endpoint) -> Endpoint {
 }
 
 /// Connections for `serve_with_incoming`, which ignores the server's own `tcp_nodelay`.
-pub fn incoming(listener: TcpListener) -> TcpIncoming {
-    TcpIncoming::from(listener).with_nodelay(Some(true))
+pub fn incoming(listener: TcpListener) -> impl Stream<Item = io::Result<Seated<TcpStream, NetworkTicket>>> {
+    seated(TcpIncoming::from(listener).with_nodelay(Some(true)))
 }

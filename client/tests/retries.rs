@@ -81,7 +81,7 @@ impl Cluster for Scripted {
 
     async fn status(&self, _: Request<pb::StatusRequest>) -> Result<Response<pb::ClusterStatus>, Status> {
         let own = pb::ControllerStatus { id: 1, role: pb::Role::Leader.into(), ..Default::default() };
-        self.respond(pb::ClusterStatus { leader: Some(1), controllers: vec![own] })
+        self.respond(pb::ClusterStatus { leader: Some(1), controllers: vec![own], ..Default::default() })
     }
 }
 

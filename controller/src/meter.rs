@@ -135,6 +135,7 @@ pub fn kind_of_query(query: &pb::QueryRequest) -> &'static str {
         Some(Table::Question(_)) => "REQUEST_EXPLANATION",
         Some(Table::Configuration(_)) => "REQUEST_CONFIG",
         Some(Table::Backup(_)) => "REQUEST_BACKUP",
+        Some(Table::Audit(_)) => "REQUEST_AUDIT_TRAIL",
         Some(Table::Statistics(_)) => "REQUEST_STATS_INFO",
         _ => "REQUEST_UNKNOWN",
     }

@@ -43,7 +43,12 @@ pub fn outcomes(history: &History, at: &Published, ids: Vec<u64>) -> Result<BTre
         |error: &dyn std::error::Error| Status::internal(format!("cannot read the history: {error}"));
     let mut last = BTreeMap::<u64, pb::Job>::new();
     let query = HistoryQuery { jobs: ids.clone(), ..HistoryQuery::default() };
+    // Retention may have deleted a task of an array that was submitted before its floor.
+    let (floor, mut whole_arrays) = (at.state.history_floor(), BTreeSet::new());
     let keep_last = |row: pb::Job| {
+        if floor.is_none_or(|floor| row.attempt == 0 && row.submit_ms >= floor.0) {
+            whole_arrays.insert(row.array_id);
+        }
         if last.get(&row.id).is_none_or(|other| other.attempt < row.attempt) {
             last.insert(row.id, pb::Job { spec: Some(pb::JobSpec::default()), ..row });
         }
@@ -54,7 +59,7 @@ pub fn outcomes(history: &History, at: &Published, ids: Vec<u64>) -> Result<BTre
     let mut outcomes = BTreeMap::<u64, Outcome>::new();
     for row in last.into_values() {
         let job = Job::try_from(row).map_err(|error| damaged(&error))?;
-        if job.array.is_some() {
+        if job.array.is_some() && whole_arrays.contains(&job.origin().0) {
             outcomes.entry(job.origin().0).or_default().add(&job, true);
         }
         if job.array.is_none() || job.id != job.origin() {

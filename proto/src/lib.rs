@@ -18,6 +18,12 @@ pub use version::{FIRST_VERSION, NEWEST_VERSION, Need, Versioned};
 /// The largest gRPC message that any berth process accepts.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
 
+/// The schema, as an encoded `FileDescriptorSet`.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.pb"));
+
+/// A clock that is further than this from the cluster's is reported.
+pub const MAX_SKEW_MS: u64 = 5000;
+
 /// A time limit, in seconds, that never runs out.
 pub const UNLIMITED: u32 = u32::MAX;
 

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::time::{Duration, Instant, SystemTime};
 
+use berth_proto::MAX_SKEW_MS;
 use berth_state::Time;
 use berth_storage::lock;
 
 use crate::peers::Link;
 
 const REFRESH: Duration = Duration::from_secs(3);
-const SKEW_WORTH_A_WARNING_MS: u64 = 5000;
 
 /// Each peer's last reading, which runs on by this host's monotonic clock.
 #[derive(Default)]
@@ -43,10 +43,10 @@ pub async fn follow(link: Link) {
         let answer = link.probe().await;
         if let Ok(reply) = &answer {
             let skew_ms = reply.clock_ms.abs_diff(local().0);
-            if skew_ms > SKEW_WORTH_A_WARNING_MS && !skewed {
+            if skew_ms > MAX_SKEW_MS && !skewed {
                 tracing::warn!("the clock of controller {} is {} s from this one's", link.id, skew_ms / 1000);
             }
-            skewed = skew_ms > SKEW_WORTH_A_WARNING_MS;
+            skewed = skew_ms > MAX_SKEW_MS;
         } else if reachable {
             tracing::warn!("controller {} does not answer", link.id);
         }

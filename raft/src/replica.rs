@@ -163,6 +163,8 @@ impl Replica {
             applied: node.published().index,
             version: pb::NEWEST_VERSION,
             cluster_version: node.published().state.version(),
+            disk_is_full: node.storage.space.is_full(),
+            skew_ms: clock::local().0.saturating_sub(self.now().0),
             ..Default::default()
         }
     }
@@ -177,6 +179,10 @@ impl Replica {
             common = common.min(node.peers.get(id).ok()?.probe().await.ok()?.version);
         }
         Some(common.max(pb::FIRST_VERSION))
+    }
+
+    pub fn disk_was_full(&self) -> bool {
+        self.node.storage.space.was_full()
     }
 
     /// How old the published state may be.

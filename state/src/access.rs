@@ -61,6 +61,10 @@ impl State {
         self.actor(caller)?.require_administrator(to)
     }
 
+    pub fn check_operator(&self, caller: &pb::Caller, to: &str) -> Result<(), Refusal> {
+        self.actor(caller)?.require_operator(to)
+    }
+
     pub(crate) fn actor<'a>(&self, caller: &'a pb::Caller) -> Result<Actor<'a>, Refusal> {
         let user =
             caller.user.as_ref().ok_or_else(|| Refusal::new(Cause::Denied, "the request names no user"))?;

@@ -22,8 +22,10 @@ mod node;
 mod policy;
 mod queue;
 mod reason;
+mod refusal;
 mod requests;
 mod resources;
+mod retention;
 mod select;
 mod sight;
 mod site;
@@ -74,6 +76,7 @@ pub struct State {
     /// Zero until it is first raised.
     version: u32,
     recovered: Option<Time>,
+    history_floor: Option<Time>,
     site: Arc<Site>,
     nodes: Vector<Node>,
     jobs: OrdMap<JobId, Arc<Job>>,

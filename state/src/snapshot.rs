@@ -28,6 +28,7 @@ impl State {
             creator_uid: self.creator_uid,
             version: self.version,
             recovered_ms: self.recovered.map(|time| time.0),
+            history_floor_ms: self.history_floor.map(|floor| floor.0),
         };
         let nodes = self.nodes().map(|(id, node)| pb::NodeRecord {
             id: id.0,
@@ -94,6 +95,7 @@ impl Restore {
                 state.creator_uid = counters.creator_uid;
                 state.version = counters.version;
                 state.recovered = counters.recovered_ms.map(Time);
+                state.history_floor = counters.history_floor_ms.map(Time);
                 self.has_counters = true;
             }
             Kind::Site(site) => state.install(Site::new(site).map_err(|_| CorruptRecord("an invalid site"))?),

@@ -19,7 +19,7 @@ pub mod types;
 pub use backup::{Backup, write_backup};
 pub use directory::{Media, Storage, StorageOptions};
 pub use error::{Error, Result};
-pub use history::{Archive, History, HistoryQuery, Row};
+pub use history::{Archive, History, HistoryQuery, Row, RowKind};
 pub use log::{Head, Log, LogDisk};
 pub use machine::{Machine, Publications, Published};
 pub use snapshot::{Draft, Header, Snapshots};

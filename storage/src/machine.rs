@@ -116,8 +116,11 @@ impl Live {
             Event::Recorded(job) => Some(pb::Job::from(job.as_ref())),
             _ => None,
         });
-        for (sequence, job) in (0..).zip(finished) {
-            rows.push(Row::new(id.index, sequence, &job));
+        let (before, mut sequences) = (rows.len(), 0..);
+        rows.extend(finished.zip(&mut sequences).map(|(job, sequence)| Row::new(id.index, sequence, &job)));
+        let audited = applied.iter().flat_map(|applied| &applied.audit);
+        rows.extend(audited.zip(sequences).map(|(record, sequence)| Row::audit(id.index, sequence, record)));
+        if rows.len() > before {
             self.header.history_position = id.index;
         }
         self.header.meta.last_log_id = Some(id);
@@ -157,6 +160,7 @@ impl Machine {
     fn replace(&self, new: Live) {
         let mut live = lock(&self.live);
         *live = new;
+        self.history.expire(live.state.history_floor());
         self.publications.snapshot_due.send_replace(false);
         self.publish(&live);
     }
@@ -247,6 +251,7 @@ impl RaftSnapshotBuilder<Types> for Builder {
         let build = move || {
             machine.history.flush(header.history_position)?;
             let file = machine.snapshots.save(&header, &state)?;
+            machine.history.expire(state.history_floor());
             Ok(Snapshot { meta: header.meta, snapshot: file })
         };
         Ok(unblock(build).await?)

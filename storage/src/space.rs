@@ -26,11 +26,12 @@ const POLL: Duration = Duration::from_millis(100);
 pub struct Space {
     dir: Arc<Path>,
     closing: Arc<AtomicBool>,
+    was_full: Arc<AtomicBool>,
 }
 
 impl Space {
     pub(crate) fn new(dir: &Path) -> Self {
-        Self { dir: dir.into(), closing: Arc::default() }
+        Self { dir: dir.into(), closing: Arc::default(), was_full: Arc::default() }
     }
 
     fn has(&self, bytes: u64) -> Result<bool> {
@@ -40,7 +41,14 @@ impl Space {
 
     /// Whether the disk is so full that writes are waiting, or are about to.
     pub fn is_full(&self) -> bool {
-        matches!(self.has(3 * LOG_WRITE_BYTES), Ok(false))
+        let is_full = matches!(self.has(3 * LOG_WRITE_BYTES), Ok(false));
+        self.was_full.store(is_full, Relaxed);
+        is_full
+    }
+
+    /// The last answer of [`is_full`](Self::is_full), which a leader asks with each heartbeat.
+    pub fn was_full(&self) -> bool {
+        self.was_full.load(Relaxed)
     }
 
     /// Blocks until `bytes`, which is a few megabytes at most, can be written.

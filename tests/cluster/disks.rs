@@ -41,16 +41,7 @@ fn a_leader_whose_disk_fills_gives_way_and_needs_no_repair() {
     let cluster = Cluster::start_with(SMALL_SITE, &["--emulate"]);
     let Some(image) = Image::under(&cluster, "controller-1", "a full disk") else { return };
     cluster.restart("controller-1");
-    eventually("controller 1 leads", || {
-        let leader = cluster.leader();
-        if leader != 1 {
-            cluster.kill(&controller(leader));
-            cluster.leader();
-            cluster.restart(&controller(leader));
-        }
-        cluster.submit(&["--wrap", "true"]);
-        cluster.leader() == 1
-    });
+    cluster.make_leader(1);
     image.fill();
     eventually("another leads", || cluster.leader() != 1);
     cluster.submit(&["--wrap", "true"]);
@@ -69,4 +60,35 @@ fn a_leader_whose_disk_fills_gives_way_and_needs_no_repair() {
     image.fill();
     cluster.restart("controller-1");
     eventually("controller 1 opens on a full disk", || applied(&cluster, 1) >= before);
+}
+
+#[test]
+fn with_every_disk_full_writes_give_that_cause_and_service_returns_whole() {
+    for count in [3, 1] {
+        let cluster = Cluster::start_with(SMALL_SITE, &["--emulate", "--controllers", &count.to_string()]);
+        let on_image = |id| {
+            let image = Image::under(&cluster, &controller(id), "full disks")?;
+            cluster.restart(&controller(id));
+            Some(image)
+        };
+        let Some(images) = (1..=count).map(on_image).collect::<Option<Vec<_>>>() else { return };
+        let (done, held) = (cluster.submit(&["--wait", "--wrap=:"]), cluster.submit(&["-H", "--wrap=:"]));
+        // The followers' first, which leaves a leader that can commit nothing.
+        let leader = cluster.leader();
+        for last in [false, true].into_iter().filter(|&last| last || count > 1) {
+            (1..).zip(&images).filter(|(id, _)| (*id == leader) == last).for_each(|(_, image)| image.fill());
+            let full = if last { count } else { count - 1 } as usize;
+            eventually("the status says so", || {
+                cluster.run("berth", &["cluster", "status"]).matches("is full").count() == full
+            });
+            let error = cluster.command("sbatch").args(["-H", "--wrap=:"]).env("BERTH_TIMEOUT", "0").fails();
+            assert!(
+                error.contains("Unable to contact") && error.contains("disk") && error.contains("full"),
+                "{error}"
+            );
+        }
+        images.iter().for_each(Image::free);
+        assert_eq!(cluster.submit(&["--wait", "--wrap=:"]), held + 1);
+        assert_eq!([done, held].map(|job| cluster.record(job, "State")), ["COMPLETED", "PENDING"]);
+    }
 }

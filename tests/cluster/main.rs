@@ -3,7 +3,9 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod audit;
 mod changes;
+mod clocks;
 mod confinement;
 mod conformance;
 mod disks;
@@ -12,6 +14,7 @@ mod health;
 mod identity;
 mod input;
 mod jobs_on_nodes;
+mod limits;
 mod listings;
 mod live_config;
 mod lost_replies;
@@ -20,10 +23,12 @@ mod mpi;
 mod node_loss;
 mod placement;
 mod policy;
+mod polling;
 mod power_cut;
 mod reads;
 mod reports;
 mod reservations;
+mod retention;
 mod signals;
 mod site_rules;
 mod step_limits;

@@ -8,7 +8,7 @@ use std::process::Command;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, controller};
 use super::command::eventually;
 
 impl Cluster {
@@ -68,6 +68,20 @@ impl Cluster {
         let pid = Pid::from_raw(child.id() as i32);
         self.children.lock().unwrap().push(child);
         eventually(&format!("{daemon} has started"), || self.pid_on_file(daemon) == Some(pid));
+    }
+
+    /// Restarts the other controllers until this one leads.
+    pub fn make_leader(&self, id: u64) {
+        eventually(&format!("controller {id} leads"), || {
+            let leader = self.leader();
+            if leader != id {
+                self.kill(&controller(leader));
+                self.leader();
+                self.restart(&controller(leader));
+            }
+            self.submit(&["--wrap", "true"]);
+            self.leader() == id
+        });
     }
 
     /// Adds a line to a daemon's settings, for its next start.

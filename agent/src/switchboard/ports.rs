@@ -6,9 +6,10 @@ use std::path::Path;
 use std::{fs, io};
 
 use berth_client::lane::MAX_PARCEL_BYTES;
+use berth_client::seats::Seated;
 use berth_client::{Controllers, Identity, incoming, stream_socket};
 use berth_proto::streams_server::StreamsServer;
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use tokio::net::{TcpListener, UnixListener};
 
 use super::Switchboard;
@@ -56,10 +57,9 @@ impl Ports {
         let mut server = identity.server()?;
         let board = Switchboard::new(identity, controllers, address);
         let service = StreamsServer::new(board.clone()).max_decoding_message_size(MAX_PARCEL_BYTES);
-        let local = relay::connections(self.local).for_each(async |connection| {
-            let Ok(connection) = connection else { return };
-            if let Ok(user) = relay::caller(connection.peer_cred().ok()) {
-                tokio::spawn(board.clone().answer(user, connection));
+        let local = relay::connections(self.local).for_each(async |Seated { stream, ticket }| {
+            if let (Ok(user), false) = (relay::caller(stream.peer_cred().ok()), ticket.is_spare) {
+                tokio::spawn(board.clone().answer(user, stream).map(move |()| drop(ticket)));
             }
         });
         tokio::select! {

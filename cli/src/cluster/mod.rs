@@ -14,6 +14,7 @@ mod pid_file;
 mod settings;
 mod start;
 mod status;
+mod troubles;
 mod up;
 
 use std::path::PathBuf;
@@ -58,6 +59,8 @@ enum Command {
     /// Check, compare, apply and show the configuration
     #[command(subcommand)]
     Config(config::Command),
+    /// List administrative commands, and actions on other users' jobs; for operators
+    Audit(crate::audit::Arguments),
     /// Replay a recorded workload through the scheduler, to try a policy
     Simulate(crate::simulate::Arguments),
 }
@@ -90,6 +93,7 @@ pub fn main() -> ExitCode {
         Ok(Command::Cluster(ClusterCommand::Status { json })) => status::run(json),
         Ok(Command::Cluster(ClusterCommand::Backup(arguments))) => backup::run(arguments),
         Ok(Command::Config(command)) => return slurm::finish("berth", config::run(command)),
+        Ok(Command::Audit(arguments)) => return slurm::finish("berth", crate::audit::run(arguments)),
         Ok(Command::Simulate(arguments)) => return slurm::finish("berth", crate::simulate::run(&arguments)),
         Err(error) => return misuse(&error),
     };

@@ -7,6 +7,7 @@ use berth_proto as pb;
 use serde_json::json;
 
 use super::error::Result;
+use super::troubles;
 
 pub fn run(as_json: bool) -> Result<()> {
     crate::end_quietly_on_closed_pipe();
@@ -44,11 +45,14 @@ fn to_json(status: &pb::ClusterStatus) -> String {
             "applied": own.applied,
             "reads_served": own.reads_served,
             "version": version(own, own.version),
+            "disk_full": own.disk_is_full,
+            "clock_skew_s": troubles::skew_s(own.skew_ms),
             "http": null,
         })
     };
     let controllers: Vec<_> = status.controllers.iter().map(describe).collect();
-    json!({ "leader": status.leader, "version": cluster_version(status), "controllers": controllers })
+    let (version, clocks) = (cluster_version(status), troubles::clocks_json(status));
+    json!({ "leader": status.leader, "version": version, "controllers": controllers, "clocks": clocks })
         .to_string()
 }
 
@@ -69,6 +73,7 @@ pub fn to_table(status: &pb::ClusterStatus) -> String {
             if old.is_empty() { "the leader".into() } else { format!("controller {}", old.join(", ")) };
         lines.push(format!("The cluster is at version {current}. The upgrade waits for {awaited}."));
     }
+    lines.extend(troubles::lines(status));
     if status.leader.is_none() {
         lines.push("There is no leader with a quorum: jobs keep running, but commands wait.".into());
     }

@@ -1,6 +1,7 @@
 //! Answers to queries: rows found through an index, sorted, and streamed with only the columns asked for.
 
 mod accounting;
+mod audit;
 mod explain;
 mod order;
 mod output;
@@ -106,6 +107,7 @@ fn write(
             site::write_licenses(state, &names.names, &Plan::new(LICENSE_FIELDS, request)?, out)
         }
         Kind::Statistics(_) => Err(Status::invalid_argument("statistics are not in the state").into()),
+        Kind::Audit(table) => audit::write(source, table, out),
         Kind::Dump(_) => {
             let lines = berth_slurm::policy::format_dump(state.site().name(), state.policy());
             out.answer(pb::Answer { lines, figures: None });

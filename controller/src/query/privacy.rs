@@ -14,6 +14,7 @@ pub fn check(table: &Table, sight: &Sight) -> Result<(), Status> {
         Table::Dump(_) => &[Private::Accounts, Private::Users],
         Table::Queue(_)
         | Table::Accounting(_)
+        | Table::Audit(_)
         | Table::Priorities(_)
         | Table::Managed(_)
         | Table::Shares(_)

@@ -2,6 +2,7 @@
 //! the state, which decides that itself.
 
 use berth_client::{Credentials, Role};
+use berth_proto as pb;
 use berth_state::{NodeId, State};
 use tonic::{Request, Status};
 
@@ -48,6 +49,12 @@ impl Services {
             Role::Compute => Ok(Speaker { user, node: Some(peer.host) }),
             Role::Controller => Err(Status::permission_denied("a controller does not speak for users")),
         }
+    }
+
+    /// The speaker as the state knows callers. It asks the directory.
+    pub(super) async fn caller(&self, speaker: &Speaker, state: &State) -> Result<pb::Caller, Status> {
+        let user = Some(pb::User::clone(&*self.directory.user(speaker.user).await?));
+        Ok(pb::Caller { user, via_node: speaker.node(state)?.map(|node| node.0) })
     }
 
     /// The name of the compute node that is calling.

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use berth_client::{not_leader, stamp_time};
+use berth_client::{not_leader, stamp_time, unsent};
 use berth_proto::cluster_server::Cluster;
 use berth_proto::{self as pb, Cause, Refusal, query_request::Table, question, write_request};
+use berth_raft::Unavailable;
 use berth_state::{JobId, MAX_CONTENT_BYTES};
 use berth_storage::Published;
 use prost::Message;
@@ -29,9 +30,12 @@ impl Cluster for Services {
     async fn write(&self, mut request: Request<pb::WriteRequest>) -> Result<Response<pb::Reply>, Status> {
         let speaker = self.speaker(&request)?;
         request.get_mut().unseal()?;
+        if self.replica.disk_was_full() {
+            return Err(unsent(Unavailable::DiskFull.to_string()));
+        }
         // A write that is sent on to the leader counts only there.
         self.tenure()?;
-        let _call = self.meter.begin(kind_of_write(request.get_ref()), speaker.user.uid);
+        let _call = self.admit(kind_of_write(request.get_ref()), speaker.user.uid).await;
         let names = Names::of(request.get_ref());
         let mut reply = self.commit(speaker.clone(), request.into_inner()).await?;
         if let Some(refusal) = reply.refusals.first_mut() {
@@ -45,7 +49,7 @@ impl Cluster for Services {
     async fn query(&self, request: Request<pb::QueryRequest>) -> Result<Response<Self::QueryStream>, Status> {
         let (speaker, mut query) = (self.speaker(&request)?, request.into_inner());
         query.unseal()?;
-        let call = self.meter.begin(kind_of_query(&query), speaker.user.uid);
+        let call = self.admit(kind_of_query(&query), speaker.user.uid).await;
         let stale_ms =
             query.stale.then(|| u64::try_from(self.replica.staleness().as_millis()).unwrap_or(u64::MAX));
         let at = if query.stale { self.replica.published() } else { self.barrier().await? };
@@ -60,6 +64,11 @@ impl Cluster for Services {
             sender.send(self.statistics(&speaker, table.reset).await).await.ok();
             return Ok(Response::new(ReceiverStream::new(rows)));
         }
+        if let Some(Table::Audit(_)) = &query.table {
+            let allowed =
+                at.state.check_operator(&self.caller(&speaker, &at.state).await?, "read the audit trail");
+            allowed.map_err(|refusal| Status::permission_denied(refusal.detail))?;
+        }
         if let Some(Table::Question(question)) = &mut query.table
             && let Some(question::Kind::Trial(trial)) = &mut question.kind
         {
@@ -72,6 +81,7 @@ impl Cluster for Services {
 
     async fn wait(&self, request: Request<pb::WaitRequest>) -> Result<Response<pb::WaitReply>, Status> {
         let (speaker, id) = (self.speaker(&request)?, JobId(request.get_ref().job));
+        self.wait_turn(speaker.user.uid).await;
         let mut changes = self.replica.changes();
         let mut at = self.barrier().await?;
         speaker.check_may_read(&at.state)?;
@@ -106,8 +116,13 @@ impl Cluster for Services {
         request: Request<pb::StatusRequest>,
     ) -> Result<Response<pb::ClusterStatus>, Status> {
         self.identity.peer_of(&request)?;
-        let own = pb::ControllerStatus { reads_served: self.reads.served(), ..self.replica.status() };
-        Ok(self.with_time(pb::ClusterStatus { leader: self.replica.leader(), controllers: vec![own] }))
+        let mut own = pb::ControllerStatus { reads_served: self.reads.served(), ..self.replica.status() };
+        self.skews.report(&self.replica.published().state.site().rules, &mut own);
+        Ok(self.with_time(pb::ClusterStatus {
+            leader: self.replica.leader(),
+            controllers: vec![own],
+            ..Default::default()
+        }))
     }
 }
 

@@ -3,8 +3,10 @@
 mod access;
 mod cluster;
 mod nodes;
+mod pace;
 mod reads;
 mod rules;
+mod skew;
 mod spelling;
 mod statistics;
 
@@ -31,9 +33,11 @@ pub struct Services {
     replica: Replica,
     desk: Desk,
     meter: Meter,
+    pace: Arc<pace::Pace>,
     directory: Directory,
     filter: Filter,
     reads: Arc<reads::Reads>,
+    skews: skew::Skews,
     streams_opened: Arc<AtomicU64>,
 }
 
@@ -46,7 +50,9 @@ impl Services {
             desk,
             directory: Directory::default(),
             filter: Filter::default(),
+            pace: Arc::default(),
             reads: Arc::default(),
+            skews: Default::default(),
             streams_opened: Arc::default(),
         }
     }

@@ -54,9 +54,10 @@ impl Nodes for Services {
             return Err(not_leader(self.replica.leader()));
         }
         let (outbound, stream) = mpsc::channel(2);
-        let session = Session { services: self.clone(), tenure, link, heading, outbound };
+        let session = Session { services: self.clone(), tenure, name, link, heading, outbound };
         tokio::spawn(async move {
             session.relay(inbound, orders).await;
+            session.services.skews.forget(link.serial);
             session.tenure.send(Input::Closed(link));
         });
         Ok(Response::new(ReceiverStream::new(stream)))
@@ -66,6 +67,7 @@ impl Nodes for Services {
 struct Session {
     services: Services,
     tenure: Tenure,
+    name: String,
     link: Link,
     /// What every message to the node carries. Alone, it answers a heartbeat.
     heading: pb::Orders,
@@ -89,7 +91,16 @@ impl Session {
     async fn listen(&self, mut inbound: Streaming<pb::NodeMessage>) -> Option<()> {
         let mut is_well = false;
         loop {
-            let pb::NodeMessage { reports, fault, measurement, .. } = inbound.message().await.ok()??;
+            let pb::NodeMessage { reports, fault, measurement, clock_ms, .. } =
+                inbound.message().await.ok()??;
+            if let Some(clock_ms) = clock_ms {
+                self.services.skews.observe(
+                    self.link.serial,
+                    &self.name,
+                    clock_ms,
+                    self.services.replica.now(),
+                );
+            }
             // A fault is passed on for as long as it lasts, so that resuming the node does not hide it.
             if let Some(fault) = fault.filter(|fault| !(is_well && fault.is_empty())) {
                 is_well = fault.is_empty();

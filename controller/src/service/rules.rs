@@ -16,8 +16,7 @@ impl Services {
         if !state.may_hide_from(speaker.user.uid) {
             return Ok(Sight::default());
         }
-        let user = Some(pb::User::clone(&*self.directory.user(speaker.user).await?));
-        let caller = pb::Caller { user, via_node: speaker.node(state)?.map(|node| node.0) };
+        let caller = self.caller(speaker, state).await?;
         state.sight(&caller).map_err(|refusal| Status::permission_denied(refusal.detail))
     }
 
@@ -27,8 +26,7 @@ impl Services {
         state: &State,
         to: &str,
     ) -> Result<(), Status> {
-        let user = Some(pb::User::clone(&*self.directory.user(speaker.user).await?));
-        let caller = pb::Caller { user, via_node: speaker.node(state)?.map(|node| node.0) };
+        let caller = self.caller(speaker, state).await?;
         state.check_administrator(&caller, to).map_err(|refusal| Status::permission_denied(refusal.detail))
     }
 

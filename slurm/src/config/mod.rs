@@ -158,5 +158,7 @@ fn default_settings() -> Settings {
         prefer_short: true,
         backfill: berth_proto::Backfill::ShortestFirst.into(),
         firm_reservations: 1,
+        history_retention_s: 0,
+        user_request_rate: 0,
     }
 }

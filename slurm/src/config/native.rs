@@ -77,6 +77,12 @@ fn settings(section: &mut Section) -> Result<Settings, ConfigError> {
         cluster_content_bytes: section
             .take("cluster_content_limit", bytes)?
             .unwrap_or(default.cluster_content_bytes),
+        history_retention_s: (section.take("history_retention", positive_time)?)
+            .filter(|&seconds| seconds != UNLIMITED)
+            .unwrap_or(default.history_retention_s),
+        user_request_rate: section
+            .number("user_request_rate", 1..=1_000_000_000)?
+            .unwrap_or(default.user_request_rate),
     })
 }
 

@@ -124,6 +124,8 @@ fn settings(own: &Settings) -> Pairs {
         ("max_array_size", number(own.max_array_size)),
         ("max_jobs", number(own.max_jobs)),
         ("keep_finished_jobs", time(own.min_job_age_s)),
+        ("history_retention", time(own.history_retention_s)),
+        ("user_request_rate", number(own.user_request_rate)),
         ("kill_wait", time(own.kill_wait_s)),
         ("node_timeout", time(own.node_timeout_s)),
         ("requeue", switch(own.requeue_by_default)),

@@ -8,6 +8,7 @@ use prost::Message;
 use super::Step;
 use crate::access::Actor;
 use crate::index::Key;
+use crate::refusal::invalid;
 use crate::resources::licenses;
 use crate::{
     Amount, Array, ArrayPart, Digest, Fit, GPU, Job, JobContent, JobId, NodeId, Partition, Phase, Shape,
@@ -19,10 +20,6 @@ pub const MAX_CONTENT_BYTES: usize = 4 << 20;
 /// For everything else that a job holds: arguments, paths, node lists, dependencies.
 const MAX_SPEC_BYTES: usize = 1 << 20;
 const MAX_NAME_BYTES: usize = 1024;
-
-fn invalid(detail: impl Into<String>) -> Refusal {
-    Refusal::new(Cause::InvalidRequest, detail)
-}
 
 /// Every task of an array takes its options and dependencies into the history.
 pub(super) fn admit_copies(bytes: usize, tasks: u64) -> Result<(), Refusal> {

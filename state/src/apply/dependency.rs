@@ -63,10 +63,15 @@ impl State {
             }
             if item.kind() != Kind::Singleton && self.progress(JobId(item.job), item.task, past).is_none() {
                 let task = item.task.map_or_else(String::new, |task| format!("_{task}"));
-                return Err(Refusal::new(
-                    Cause::InvalidDependency,
-                    format!("there is no job {}{task}", item.job),
-                ));
+                let was_issued = (self.site.rules.first_job_id.max(1)..=self.last_job_id).contains(&item.job);
+                let is_deleted = self.history_floor.is_some() && was_issued && !self.knows(JobId(item.job));
+                return Err(refuse(match is_deleted && self.past(JobId(item.job), past).is_none() {
+                    true => format!(
+                        "job {}{task} has been deleted from the history by history_retention",
+                        item.job
+                    ),
+                    false => format!("there is no job {}{task}", item.job),
+                }));
             }
         }
         Ok(Some(Arc::new(dependencies)))

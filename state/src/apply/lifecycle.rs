@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use berth_proto::{self as pb, Cause, JobState, Refusal};
+use berth_proto::{self as pb, JobState, Refusal};
 
 use super::{Event, Step};
+use crate::refusal::stale;
 use crate::{ArrayPart, Job, JobId, NodeId, Phase, State, TaskSet, Tasks, Time, step_state};
 
 /// An attempt that is requeued on request after running this long has got somewhere.
@@ -20,10 +21,6 @@ fn setbacks_after(job: &Job) -> u32 {
         JobState::Requeued if ran_ms >= PROGRESS_MS => 0,
         _ => before.saturating_add(1),
     }
-}
-
-fn stale(detail: &str) -> Refusal {
-    Refusal::new(Cause::Stale, detail)
 }
 
 impl State {
@@ -42,6 +39,9 @@ impl State {
 impl Step<'_> {
     /// Stores a record, after working out whether it is eligible.
     pub(super) fn put(&mut self, mut job: Job) -> Arc<Job> {
+        if let Some(watch) = &mut self.watch {
+            watch.note_change(&job);
+        }
         if job.state == JobState::Pending {
             let is_free = job.is_unbound() && Time(job.spec.begin_ms) <= self.now();
             job.eligible = is_free.then(|| job.eligible.unwrap_or(self.now()));

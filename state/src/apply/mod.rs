@@ -1,6 +1,7 @@
 //! `apply`: one command in, a reply and events out.
 
 mod admit;
+mod audit;
 mod change;
 mod control;
 mod dependency;
@@ -35,6 +36,8 @@ const TIMERS_PER_COMMAND: usize = 2000;
 pub struct Applied {
     pub reply: pb::Reply,
     pub events: Vec<Event>,
+    /// For the history.
+    pub audit: Vec<pb::AuditRecord>,
 }
 
 /// Each event holds the record as it was just after.
@@ -59,6 +62,8 @@ struct Step<'a> {
     /// Jobs that have started or ended, whose dependents have yet to hear. A list rather than recursion,
     /// since chains of dependencies can be any length.
     news: VecDeque<Arc<Job>>,
+    /// Set while a request that may belong in the audit trail is applied.
+    watch: Option<audit::Watch>,
 }
 
 impl State {
@@ -67,18 +72,20 @@ impl State {
         self.policy.set_time(self.time);
         self.requests.forget_old(self.time);
         self.expire_reservations();
-        let mut step = Step { state: self, events: Vec::new(), news: VecDeque::new() };
+        self.raise_history_floor();
+        let mut step = Step { state: self, events: Vec::new(), news: VecDeque::new(), watch: None };
         step.run_timers();
         step.recalculate_if_due();
         let reply = match &command.caller {
             Some(caller) => step.request(caller, command),
             None => step.decision(command).map_or_else(Into::into, |()| pb::Reply::default()),
         };
+        let audit = step.audit(command, &reply).unwrap_or_default();
         step.spread_news();
         if !matches!(command.action, Some(Action::Enqueue(_) | Action::Finish(_) | Action::Tick(_))) {
             step.state.queues.news.note_shift();
         }
-        Applied { reply, events: step.events }
+        Applied { reply, events: step.events, audit }
     }
 
     pub(crate) fn install(&mut self, site: Site) {
@@ -131,6 +138,7 @@ impl Step<'_> {
             return Refusal::new(Cause::OutcomeUnknown, "the request is too old to tell if it was applied")
                 .into();
         }
+        self.watch = command.action.as_ref().and_then(|action| self.state.watch(user.uid, action));
         let outcome = self.state.actor(caller).and_then(|actor| match &command.action {
             Some(Action::Enqueue(enqueue)) => {
                 self.enqueue(&actor, enqueue).map(|id| pb::Reply { job: id.0, ..Default::default() })

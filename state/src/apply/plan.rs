@@ -2,14 +2,11 @@
 
 use std::sync::Arc;
 
-use berth_proto::{self as pb, Cause, JobState, Refusal};
+use berth_proto::{self as pb, JobState, Refusal};
 
 use super::{Event, Step};
+use crate::refusal::stale;
 use crate::{Job, JobId, NodeId, Partition, State, TaskSet, Time, Tres};
-
-fn stale(detail: &str) -> Refusal {
-    Refusal::new(Cause::Stale, detail)
-}
 
 impl State {
     fn job_named(&self, id: u64) -> Result<Arc<Job>, Refusal> {

@@ -11,7 +11,7 @@ use crate::{Amount, Job, NodeId, Phase, Reason, State, Time};
 const MAX_RESERVATIONS: usize = 10_000;
 const MAX_NAME_BYTES: usize = 256;
 
-fn invalid(detail: impl Into<String>) -> Refusal {
+fn bad_reservation(detail: impl Into<String>) -> Refusal {
     Refusal::new(Cause::InvalidReservation, detail)
 }
 
@@ -31,7 +31,7 @@ impl State {
             return self.site.resolve(&wanted.nodes);
         }
         if wanted.node_count == 0 && wanted.core_count == 0 {
-            return Err(invalid("a reservation needs nodes, or a count of nodes or of cores"));
+            return Err(bad_reservation("a reservation needs nodes, or a count of nodes or of cores"));
         }
         let mut partitions = self.site.partitions().iter();
         let partition = partitions.find(|p| {
@@ -88,8 +88,9 @@ impl State {
         if name.is_empty() {
             return Ok(None);
         }
-        let reservation =
-            self.reservation(name).ok_or_else(|| invalid(format!("there is no reservation {name}")))?;
+        let reservation = self
+            .reservation(name)
+            .ok_or_else(|| bad_reservation(format!("there is no reservation {name}")))?;
         let pb::Reservation { users, accounts, .. } = reservation;
         let has_user = users.is_empty() || users.contains(&owner.name);
         let has_account =
@@ -122,13 +123,15 @@ impl Step<'_> {
             || name.len() > MAX_NAME_BYTES
             || name.contains(|c: char| c == ',' || c.is_whitespace() || c.is_control())
         {
-            return Err(invalid(format!(
+            return Err(bad_reservation(format!(
                 "a reservation's name is one word of at most {MAX_NAME_BYTES} bytes"
             )));
         }
         match (state.reservation(name), request.replace) {
-            (Some(_), false) => return Err(invalid(format!("there is a reservation {name} already"))),
-            (None, true) => return Err(invalid(format!("there is no reservation {name}"))),
+            (Some(_), false) => {
+                return Err(bad_reservation(format!("there is a reservation {name} already")));
+            }
+            (None, true) => return Err(bad_reservation(format!("there is no reservation {name}"))),
             (None, false) if state.reservations.len() >= MAX_RESERVATIONS => {
                 return Err(Refusal::new(
                     Cause::OverCapacity,
@@ -138,10 +141,10 @@ impl Step<'_> {
             _ => {}
         }
         if wanted.users.is_empty() && wanted.accounts.is_empty() {
-            return Err(invalid("a reservation needs users or accounts"));
+            return Err(bad_reservation("a reservation needs users or accounts"));
         }
         if Time(wanted.end_ms) <= state.time.max(Time(wanted.start_ms)) {
-            return Err(invalid("a reservation must end after it starts, and in the future"));
+            return Err(bad_reservation("a reservation must end after it starts, and in the future"));
         }
         if !wanted.partition.is_empty() && state.site.partition_named(&wanted.partition).is_none() {
             return Err(Refusal::new(
@@ -187,7 +190,9 @@ impl Step<'_> {
 
     pub(super) fn delete_reservation(&mut self, actor: &Actor, name: &str) -> Result<(), Refusal> {
         actor.require_operator("change reservations")?;
-        self.state.reservation(name).ok_or_else(|| invalid(format!("there is no reservation {name}")))?;
+        self.state
+            .reservation(name)
+            .ok_or_else(|| bad_reservation(format!("there is no reservation {name}")))?;
         if self.state.has_jobs_inside(name, &[]) {
             return Err(Refusal::new(Cause::ReservationBusy, "jobs are running in the reservation"));
         }

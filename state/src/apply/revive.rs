@@ -32,7 +32,7 @@ impl State {
         self.version = pb::NEWEST_VERSION;
         self.last_job_id += SKIPPED_JOB_IDS;
         let unfinished: Vec<_> = self.jobs().filter(|job| job.phase() != Phase::Ended).cloned().collect();
-        let mut step = Step { state: self, events: Vec::new(), news: VecDeque::new() };
+        let mut step = Step { state: self, events: Vec::new(), news: VecDeque::new(), watch: None };
         for job in &unfinished {
             step.put(Job { hold: Hold::Admin, ..Job::clone(job) });
         }

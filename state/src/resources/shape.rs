@@ -4,6 +4,7 @@
 use berth_proto::{self as pb, Cause, Per, Refusal, memory};
 
 use super::{GPU, GRES_KINDS, features};
+use crate::refusal::invalid;
 use crate::{LicenseId, NodeId, Partition, PartitionId, Site, Tres};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,10 +81,6 @@ impl GresNeed {
             Per::Job => gpus,
         }
     }
-}
-
-fn invalid(detail: String) -> Refusal {
-    Refusal::new(Cause::InvalidRequest, detail)
 }
 
 /// The counts of nodes and tasks that a job asks for, once those implied by its GPUs are filled in.

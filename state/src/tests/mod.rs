@@ -1,3 +1,4 @@
+mod audit;
 mod control;
 mod dependencies;
 mod jobs;

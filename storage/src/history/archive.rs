@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use berth_proto as pb;
+use berth_proto::{self as pb, history_row::Kind};
 use berth_state::Time;
 use bytes::Bytes;
 use prost::Message;
@@ -13,6 +13,8 @@ use crate::{Error, Result};
 /// Selects finished attempts. One must match a value of every list that is not empty.
 #[derive(Clone, Debug, Default)]
 pub struct HistoryQuery {
+    /// For the audit trail, only the times may be set, and rows come in the order of the log.
+    pub kind: RowKind,
     /// Ids of jobs or of whole arrays.
     pub jobs: Vec<u64>,
     /// For some of those arrays, the first and last task that matter. Rows of several tasks always do.
@@ -60,16 +62,27 @@ impl HistoryQuery {
 
     /// The lists must be sorted.
     pub fn matches(&self, row: &Row) -> bool {
-        (self.jobs.is_empty() || self.names(row.job) || self.names(row.array))
+        self.kind == row.kind
+            && (self.jobs.is_empty() || self.names(row.job) || self.names(row.array))
             && (self.uids.is_empty() || self.uids.binary_search(&row.uid).is_ok())
             && self.since.is_none_or(|since| row.end_ms >= since.0)
             && self.until.is_none_or(|until| row.submit_ms <= until.0)
     }
 }
 
-/// One finished attempt. Every replica derives the same rows from the log.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum RowKind {
+    /// A finished attempt, whose body is a `pb::Job`.
+    #[default]
+    Attempt,
+    /// A `pb::AuditRecord`. It has no job, and both its times are the record's.
+    Audit,
+}
+
+/// Every replica derives the same rows from the log.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Row {
+    pub kind: RowKind,
     pub log_index: u64,
     /// The row's place among those of its entry.
     pub sequence: u32,
@@ -81,13 +94,17 @@ pub struct Row {
     pub uid: u32,
     pub submit_ms: i64,
     pub end_ms: i64,
-    /// The encoded `pb::Job`.
     pub body: Bytes,
 }
 
 impl Row {
     pub fn new(log_index: u64, sequence: u32, job: &pb::Job) -> Self {
         Self::with_body(log_index, sequence, job, job.encode_to_vec().into())
+    }
+
+    pub fn audit(log_index: u64, sequence: u32, record: &pb::AuditRecord) -> Self {
+        let (kind, body, time_ms) = (RowKind::Audit, record.encode_to_vec().into(), record.time_ms);
+        Self { kind, log_index, sequence, submit_ms: time_ms, end_ms: time_ms, body, ..Self::default() }
     }
 
     /// Orders all rows.
@@ -97,6 +114,7 @@ impl Row {
 
     fn with_body(log_index: u64, sequence: u32, job: &pb::Job, body: Bytes) -> Self {
         Self {
+            kind: RowKind::Attempt,
             log_index,
             sequence,
             job: job.id,
@@ -110,13 +128,16 @@ impl Row {
     }
 }
 
-pub(super) fn decode_job(body: &[u8]) -> Result<pb::Job> {
-    pb::Job::decode(body).map_err(|error| Error::damaged("a row of the history", error))
+pub(super) fn decode<M: Message + Default>(body: &[u8]) -> Result<M> {
+    M::decode(body).map_err(|error| Error::damaged("a row of the history", error))
 }
 
 impl From<Row> for pb::HistoryRow {
     fn from(row: Row) -> Self {
-        let kind = Some(pb::history_row::Kind::Job(row.body));
+        let kind = Some(match row.kind {
+            RowKind::Attempt => Kind::Job(row.body),
+            RowKind::Audit => Kind::Audit(row.body),
+        });
         Self { log_index: row.log_index, sequence: row.sequence, kind }
     }
 }
@@ -125,10 +146,13 @@ impl TryFrom<pb::HistoryRow> for Row {
     type Error = Error;
 
     fn try_from(row: pb::HistoryRow) -> Result<Self> {
-        let Some(pb::history_row::Kind::Job(body)) = row.kind else {
-            return Err(Error::damaged("a row of the history", "this release does not know its kind"));
-        };
-        Ok(Self::with_body(row.log_index, row.sequence, &decode_job(&body)?, body))
+        match row.kind {
+            Some(Kind::Job(body)) => Ok(Self::with_body(row.log_index, row.sequence, &decode(&body)?, body)),
+            Some(Kind::Audit(body)) => {
+                Ok(Self { body: body.clone(), ..Self::audit(row.log_index, row.sequence, &decode(&body)?) })
+            }
+            None => Err(Error::damaged("a row of the history", "this release does not know its kind")),
+        }
     }
 }
 
@@ -150,4 +174,7 @@ pub trait Archive: Send + Sync {
     /// The next rows after (log index, sequence) and up to log index `through`, in that order, until
     /// they pass `bytes`.
     fn page(&self, after: (u64, u32), through: u64, bytes: usize) -> Result<Vec<Row>>;
+
+    /// Deletes a few of the attempts that ended before `floor`, and tells whether there may be more.
+    fn delete_some(&self, floor: Time) -> Result<bool>;
 }

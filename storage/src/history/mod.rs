@@ -1,4 +1,4 @@
-//! Finished attempts. Rows wait in memory, where readers already see them, until a thread writes a batch.
+//! Finished attempts and the audit trail. Rows wait in memory, where readers already see them, until a thread writes a batch.
 //!
 //! Rows that a crash loses are derived again from the log, which is kept until they are durable.
 
@@ -6,13 +6,15 @@ mod archive;
 mod sqlite;
 
 use std::collections::VecDeque;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-pub use archive::{Archive, HistoryQuery, Row};
+pub use archive::{Archive, HistoryQuery, Row, RowKind};
 use berth_proto as pb;
+use berth_state::Time;
+use prost::Message;
 pub(crate) use sqlite::Sqlite;
 
 use crate::{Error, Published, Result, lock};
@@ -44,6 +46,8 @@ struct Queue {
     position: u64,
     /// A position that someone is waiting for.
     wanted: u64,
+    /// Attempts that ended before this are still to be deleted.
+    expired: Option<Time>,
     closing: bool,
     stopped: Option<String>,
 }
@@ -69,15 +73,35 @@ impl History {
         queue.rows.iter().filter(|row| row.log_index > queue.position).count()
     }
 
-    /// Visits each matching attempt that had ended at `at`, exactly once. The attempts of one job come
-    /// oldest first if the query names jobs; there is no other order. Blocks.
+    /// Visits each matching attempt that had ended at `at` and is still kept, exactly once. The attempts of
+    /// one job come oldest first if the query names jobs; there is no other order. Blocks.
     pub fn scan(
         &self,
         at: &Published,
         query: &HistoryQuery,
-        mut visit: impl FnMut(pb::Job) -> ControlFlow<()>,
+        visit: impl FnMut(pb::Job) -> ControlFlow<()>,
     ) -> Result<()> {
-        let query = query.sorted();
+        let since = query.since.max(at.state.history_floor());
+        self.visit(at, HistoryQuery { kind: RowKind::Attempt, since, ..query.sorted() }, visit)
+    }
+
+    /// Visits the audit records of a span of time, as of `at`, oldest first. Blocks.
+    pub fn scan_audit(
+        &self,
+        at: &Published,
+        span: RangeInclusive<Time>,
+        visit: impl FnMut(pb::AuditRecord) -> ControlFlow<()>,
+    ) -> Result<()> {
+        let (since, until) = (Some(*span.start()), Some(*span.end()));
+        self.visit(at, HistoryQuery { kind: RowKind::Audit, since, until, ..Default::default() }, visit)
+    }
+
+    fn visit<M: Message + Default>(
+        &self,
+        at: &Published,
+        query: HistoryQuery,
+        mut visit: impl FnMut(M) -> ControlFlow<()>,
+    ) -> Result<()> {
         let queue = lock(&self.shared.queue);
         let archived = queue.position.min(at.index);
         let unwritten = queue.rows.iter().filter(|row| archived < row.log_index && row.log_index <= at.index);
@@ -85,8 +109,8 @@ impl History {
         drop(queue);
 
         let mut outcome = Ok(());
-        let mut visit_row = |row: Row| match archive::decode_job(&row.body) {
-            Ok(job) => visit(job),
+        let mut visit_row = |row: Row| match archive::decode(&row.body) {
+            Ok(message) => visit(message),
             Err(error) => {
                 outcome = Err(error);
                 ControlFlow::Break(())
@@ -152,6 +176,14 @@ impl History {
         self.flush(last.unwrap_or(0))
     }
 
+    /// Deletes, in the background, the attempts that ended before the floor of a durable snapshot. No state
+    /// that this replica can come back to shows them.
+    pub fn expire(&self, floor: Option<Time>) {
+        let mut queue = lock(&self.shared.queue);
+        queue.expired = queue.expired.max(floor);
+        self.shared.changed.notify_all();
+    }
+
     pub(crate) fn close(&self) {
         self.writer.stop();
     }
@@ -179,28 +211,39 @@ impl Shared {
     }
 
     fn run(&self, archive: &dyn Archive) {
-        let mut cause = "the history is closed".to_owned();
-        let mut written = None;
-        while let Some((rows, position)) = self.next_batch(written) {
-            if let Err(error) = archive.write(&rows, position) {
-                tracing::error!("{error}");
-                cause = error.to_string();
-                break;
-            }
-            written = rows.last().map(Row::place);
-            self.advance(position);
-        }
+        let failure = self.serve(archive).inspect_err(|error| tracing::error!("{error}")).err();
+        let cause = failure.map_or_else(|| "the history is closed".to_owned(), |error| error.to_string());
         lock(&self.queue).stopped = Some(cause);
         self.changed.notify_all();
     }
 
-    /// The next rows after the place `written`, and the position that writing them reaches. None once
-    /// closing has left no more.
+    /// Takes turns between writing and deleting, so that neither can hold up the other.
+    fn serve(&self, archive: &dyn Archive) -> Result<()> {
+        let mut written = None;
+        while let Some((rows, position)) = self.next_batch(written) {
+            if let Some(last) = rows.last() {
+                archive.write(&rows, position)?;
+                written = Some(last.place());
+                self.advance(position);
+            }
+            let expired = lock(&self.queue).expired.take();
+            if let Some(floor) = expired
+                && archive.delete_some(floor)?
+            {
+                lock(&self.queue).expired.get_or_insert(floor);
+            }
+        }
+        Ok(())
+    }
+
+    /// The next rows after the place `written`, and the position that writing them reaches. No rows if
+    /// there is only deleting to do, and `None` once closing has left no more.
     fn next_batch(&self, written: Option<(u64, u32)>) -> Option<(Vec<Row>, u64)> {
         loop {
-            let queue = self.wait(lock(&self.queue), |queue| queue.closing || !queue.rows.is_empty());
+            let is_pressed = |queue: &Queue| queue.closing || queue.expired.is_some();
+            let queue = self.wait(lock(&self.queue), |queue| is_pressed(queue) || !queue.rows.is_empty());
             let patient = |queue: &mut Queue| {
-                !queue.closing && queue.wanted <= queue.position && queue.rows.len() < BATCH_ROWS
+                !is_pressed(queue) && queue.wanted <= queue.position && queue.rows.len() < BATCH_ROWS
             };
             let waited = self.changed.wait_timeout_while(queue, LINGER, patient);
             let (queue, _) = waited.unwrap_or_else(PoisonError::into_inner);
@@ -213,6 +256,8 @@ impl Shared {
                 return Some((rows, last - u64::from(split)));
             } else if queue.closing {
                 return None;
+            } else if queue.expired.is_some() {
+                return Some((rows, queue.position));
             }
         }
     }

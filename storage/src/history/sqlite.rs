@@ -4,12 +4,17 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use berth_state::Time;
 use rusqlite::{Connection, OpenFlags, Params, params};
 
-use super::{Archive, HistoryQuery, Row};
+use super::{Archive, HistoryQuery, Row, RowKind};
+use crate::space::LOG_WRITE_BYTES;
 use crate::{Error, Result, Space, lock};
 
-const VERSION: u32 = 1;
+/// A file is raised to this by its first audit record, which a reader of version 1 would fail to pass on to
+/// its peers. Until then such a reader can still open it, so that an upgrade can be undone.
+const VERSION: u32 = 2;
+const DELETED_AT_ONCE: usize = 2048;
 const IDLE_READERS: usize = 4;
 
 // An attempt overlaps a window if it ended after the start and was submitted before the end, which no
@@ -28,14 +33,34 @@ const SCHEMA: &str = "
     CREATE INDEX by_user ON attempts (uid, span, end_ms);
     CREATE TABLE progress (position INTEGER NOT NULL) STRICT;
     INSERT INTO progress VALUES (0);";
+/// What version 2 adds.
+const AUDIT_SCHEMA: &str = "
+    CREATE TABLE IF NOT EXISTS audit (
+        log_index INTEGER NOT NULL, sequence INTEGER NOT NULL, time_ms INTEGER NOT NULL,
+        checksum INTEGER NOT NULL, body BLOB NOT NULL
+    ) STRICT;
+    CREATE UNIQUE INDEX IF NOT EXISTS audit_by_log ON audit (log_index, sequence);
+    CREATE INDEX IF NOT EXISTS audit_by_time ON audit (time_ms, log_index, sequence);";
+const INSERT_AUDIT: &str = "INSERT OR IGNORE INTO audit VALUES (?, ?, ?, ?, ?)";
+const DELETE: &str = "DELETE FROM attempts WHERE rowid IN
+    (SELECT rowid FROM attempts INDEXED BY by_time WHERE span = ? AND end_ms < ? LIMIT ?)";
 const INSERT: &str = "INSERT OR IGNORE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
 
 /// `INDEXED BY` turns a query that its index cannot serve into an error, rather than a slow scan.
 macro_rules! select {
     ($rest:literal) => {
         concat!(
-            "SELECT log_index, sequence, job, array, uid, submit_ms, end_ms, checksum, body, task ",
+            "SELECT log_index, sequence, job, array, uid, submit_ms, end_ms, checksum, body, task, FALSE ",
             "FROM attempts INDEXED BY ",
+            $rest
+        )
+    };
+}
+macro_rules! select_audit {
+    ($rest:literal) => {
+        concat!(
+            "SELECT log_index, sequence, 0, 0, 0, time_ms, time_ms, checksum, body, NULL, TRUE ",
+            "FROM audit INDEXED BY ",
             $rest
         )
     };
@@ -45,8 +70,13 @@ const BY_TASK: &str = select!("by_array WHERE array = ? AND array != 0 AND task 
 const BY_GROUP: &str = select!("by_array WHERE array = ? AND array != 0 AND task IS NULL");
 const BY_TIME: &str = select!("by_time WHERE span = ? AND end_ms BETWEEN ? AND ?");
 const BY_USER: &str = select!("by_user WHERE span = ? AND end_ms BETWEEN ? AND ? AND uid = ?");
-const BY_LOG: &str =
-    select!("by_log WHERE (log_index, sequence) > (?, ?) AND log_index <= ? ORDER BY log_index, sequence");
+const AUDIT: &str =
+    select_audit!("audit_by_time WHERE time_ms BETWEEN ? AND ? ORDER BY time_ms, log_index, sequence");
+/// SQLite merges the two as it reads them, and sorts nothing.
+const BY_LOG: &str = concat!(
+    select!("by_log WHERE (log_index, sequence) > (?1, ?2) AND log_index <= ?3 UNION ALL "),
+    select_audit!("audit_by_log WHERE (log_index, sequence) > (?1, ?2) AND log_index <= ?3 ORDER BY 1, 2")
+);
 
 /// The span of attempts that lasted for longer than 4^19 ms, which is eight years.
 const LAST_SPAN: u32 = 20;
@@ -68,15 +98,16 @@ impl Sqlite {
         let damaged = |error| Error::damaged(path.display(), error);
         let writer = Connection::open(path).map_err(damaged)?;
         let found = writer.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(damaged)?;
-        if found != 0 && found != VERSION {
+        if found > VERSION {
             return Err(Error::Version { what: path.display().to_string(), found, ours: VERSION });
         }
         writer.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608",
         )?;
         if found == 0 {
-            writer.execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT"))?;
+            writer.execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = 1; COMMIT"))?;
         }
+        writer.execute_batch(&format!("BEGIN; {AUDIT_SCHEMA} COMMIT"))?;
         Ok(Self { path: path.to_owned(), readers: Mutex::default(), writer: Mutex::new(writer), space })
     }
 
@@ -119,11 +150,16 @@ fn each(
 fn read_row(row: &rusqlite::Row) -> Result<Row> {
     let id = |column| row.get(column).map(i64::cast_unsigned);
     let body: Vec<u8> = row.get(8)?;
+    let kind = if row.get(10)? { RowKind::Audit } else { RowKind::Attempt };
     if crc32fast::hash(&body) != row.get::<_, u32>(7)? {
-        let what = format!("the history of job {}", id(2)?);
+        let what = match kind {
+            RowKind::Attempt => format!("the history of job {}", id(2)?),
+            RowKind::Audit => format!("the audit record of entry {}", id(0)?),
+        };
         return Err(Error::damaged(what, "its checksum does not match"));
     }
     Ok(Row {
+        kind,
         log_index: id(0)?,
         sequence: row.get(1)?,
         job: id(2)?,
@@ -138,6 +174,10 @@ fn read_row(row: &rusqlite::Row) -> Result<Row> {
 
 /// Visits a little more than what matches.
 fn candidates(db: &Connection, query: &HistoryQuery, mut visit: impl FnMut(Row) -> ControlFlow<()>) -> Flow {
+    let since = query.since.map_or(i64::MIN, |since| since.0);
+    if query.kind == RowKind::Audit {
+        return each(db, AUDIT, [since, query.until.map_or(i64::MAX, |until| until.0)], visit);
+    }
     for &job in &query.jobs {
         let (id, (first, last)) = ([job.cast_signed()], query.tasks_of(job));
         each(db, BY_GROUP, id, &mut visit)?;
@@ -147,7 +187,6 @@ fn candidates(db: &Connection, query: &HistoryQuery, mut visit: impl FnMut(Row) 
     if !query.jobs.is_empty() {
         return Continue(());
     }
-    let since = query.since.map_or(i64::MIN, |since| since.0);
     for span in 0..=LAST_SPAN {
         let until = query.until.filter(|_| span < LAST_SPAN);
         let latest = until.map_or(i64::MAX, |until| until.0.saturating_add(1 << (2 * span)));
@@ -172,7 +211,7 @@ impl Archive for Sqlite {
         let mut writer = lock(&self.writer);
         let transaction = writer.transaction()?;
         let mut insert = transaction.prepare_cached(INSERT)?;
-        for row in rows {
+        for row in rows.iter().filter(|row| row.kind == RowKind::Attempt) {
             insert.execute(params![
                 row.log_index.cast_signed(),
                 row.sequence,
@@ -188,6 +227,14 @@ impl Archive for Sqlite {
             ])?;
         }
         drop(insert);
+        for row in rows.iter().filter(|row| row.kind == RowKind::Audit) {
+            let (index, checksum) = (row.log_index.cast_signed(), crc32fast::hash(&row.body));
+            let values = params![index, row.sequence, row.end_ms, checksum, &row.body[..]];
+            transaction.prepare_cached(INSERT_AUDIT)?.execute(values)?;
+        }
+        if rows.iter().any(|row| row.kind == RowKind::Audit) {
+            transaction.pragma_update(None, "user_version", VERSION)?;
+        }
         transaction.execute("UPDATE progress SET position = max(position, ?)", [position.cast_signed()])?;
         Ok(transaction.commit()?)
     }
@@ -221,5 +268,16 @@ impl Archive for Sqlite {
             flow.break_value().unwrap_or(Ok(()))
         })?;
         Ok(rows)
+    }
+
+    fn delete_some(&self, floor: Time) -> Result<bool> {
+        self.space.wait_for(LOG_WRITE_BYTES)?;
+        let mut writer = lock(&self.writer);
+        let (transaction, mut left) = (writer.transaction()?, DELETED_AT_ONCE);
+        for span in 0..=LAST_SPAN {
+            left -= transaction.prepare_cached(DELETE)?.execute(params![span, floor.0, left as i64])?;
+        }
+        transaction.commit()?;
+        Ok(left == 0)
     }
 }

@@ -79,6 +79,7 @@ fn random_queries_match_a_plain_filter() {
     for _ in 0..400 {
         let job = &attempts[rng.usize(..attempts.len())].1;
         let query = HistoryQuery {
+            kind: Default::default(),
             tasks: Default::default(),
             jobs: (0..rng.usize(..2) * rng.usize(..8)).map(|_| rng.u64(1..60)).collect(),
             uids: (0..rng.usize(..3)).map(|_| rng.u32(0..6)).collect(),

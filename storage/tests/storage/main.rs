@@ -4,6 +4,7 @@ mod damage;
 mod history;
 mod log;
 mod suite;
+mod trail;
 
 use std::path::Path;
 

@@ -8,7 +8,7 @@ mod qos;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use berth_proto::{self as pb, Cause, Entity, Refusal, Verb};
+use berth_proto::{self as pb, Entity, Refusal, Verb};
 use prost::Message;
 
 use super::amounts::Amounts;
@@ -16,14 +16,11 @@ use super::ledger::Holder;
 use super::rules::Rules;
 use super::{Policy, ROOT_ACCOUNT};
 use crate::access::Actor;
+use crate::refusal::invalid;
 use crate::{Phase, Site, State};
 
 const MAX_REQUEST_BYTES: usize = 1 << 20;
 const MAX_LIMITS: usize = 200;
-
-fn invalid(detail: impl Into<String>) -> Refusal {
-    Refusal::new(Cause::InvalidRequest, detail)
-}
 
 /// Names to find. With none, any name will do.
 #[derive(Default)]
