@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 use berth_client::{Error, Local};
 use berth_proto::{self as pb, answer::Figures, question::Kind};
 use berth_slurm::format::write_json;
-use berth_slurm::values::{parse_job_ref, state_name};
+use berth_slurm::values::parse_job_ref;
 use berth_state::Time;
 use clap::{ArgGroup, Args, Subcommand};
 use jiff::Timestamp;
@@ -102,8 +102,13 @@ pub fn ask(kind: Kind) -> Result<pb::Answer, Error> {
         table: Some(pb::query_request::Table::Question(question.into())),
         ..Default::default()
     };
+    answer(&Local::connect()?, query)
+}
+
+/// The answer to a query that has no rows.
+pub fn answer(cluster: &Local, query: pb::QueryRequest) -> Result<pb::Answer, Error> {
     let mut answer = None;
-    Local::connect()?.query(query, |rows| {
+    cluster.query(query, |rows| {
         answer = answer.take().or(rows.answer);
         ControlFlow::Continue(())
     })?;
@@ -129,28 +134,6 @@ fn cpus_json(cpus: &pb::CpuFigures) -> Value {
         "idle": cpus.total.saturating_sub(cpus.active),
         "usable": cpus.usable,
         "stranded": by_cause(&cpus.stranded),
-    })
-}
-
-fn job_json(job: &pb::JobFigures, summary: &str) -> Value {
-    let filled = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
-    let suggestion =
-        |each: &pb::Suggestion| json!({ "option": filled(&each.option), "update": filled(&each.update) });
-    let limit = job.limit.as_ref().map(|pb::LimitFigures { name, whose, used, wanted, allowed }| {
-        json!({ "name": name, "whose": whose, "used": used, "wanted": wanted, "allowed": allowed })
-    });
-    json!({
-        "state": state_name(job.state()),
-        "reason": job.reason,
-        "waits_for": filled(&job.waits_for),
-        "summary": summary,
-        "expected_start": job.expected_start_ms.map(|ms| Time(ms).seconds()),
-        "firm": job.firm,
-        "blocked_by": job.blocked_by,
-        "partition": filled(&job.partition),
-        "nodes": by_cause(&job.nodes),
-        "limit": limit,
-        "suggestions": Value::from_iter(job.suggestions.iter().map(suggestion)),
     })
 }
 
@@ -186,12 +169,12 @@ fn chart_json(chart: &pb::Chart) -> Value {
 fn to_json(answer: &pb::Answer) -> Value {
     let summary = answer.lines.join("\n");
     match &answer.figures {
-        Some(Figures::Job(job)) => job_json(job, &summary),
+        Some(Figures::Job(job)) => json!(berth_controller::Explanation::new(job, summary)),
         Some(Figures::Node(cpus)) => json!({ "summary": summary, "cpus": cpus_json(cpus) }),
         Some(Figures::Free(free)) => {
             json!({ "partitions": Value::from_iter(free.partitions.iter().map(partition_json)) })
         }
         Some(Figures::Chart(chart)) => chart_json(chart),
-        Some(Figures::Trial(_)) | None => json!({ "summary": summary }),
+        _ => json!({ "summary": summary }),
     }
 }

@@ -8,6 +8,8 @@ mod cluster;
 mod explain;
 mod simulate;
 mod slurm;
+mod token;
+mod watch;
 
 use std::env;
 use std::ffi::{OsStr, OsString};

@@ -208,7 +208,7 @@ impl Local {
 /// A write with an id of its own, which every try of it must carry.
 pub fn new_write(kind: pb::write_request::Kind) -> Result<pb::WriteRequest, Error> {
     let random = || getrandom::u64().map_err(unreachable);
-    let id = pb::RequestId { high: random()?, low: random()?, issued_ms: host_time_ms() };
+    let id = pb::RequestId { high: random()?, low: random()?, issued_ms: host_time_ms(), key: None };
     Ok(pb::WriteRequest { id: Some(id), kind: Some(kind), sealed: None }.seal())
 }
 

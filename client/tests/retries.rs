@@ -110,7 +110,7 @@ async fn as_agent<T: Send + 'static>(script: Scripted, patience_s: u64, command:
 
 fn write() -> pb::WriteRequest {
     pb::WriteRequest {
-        id: Some(pb::RequestId { high: 1, low: 2, issued_ms: now_ms() }),
+        id: Some(pb::RequestId { high: 1, low: 2, issued_ms: now_ms(), key: None }),
         ..Default::default()
     }
 }

@@ -7,11 +7,14 @@
 mod directory;
 mod filter;
 mod forecast;
+mod http;
+mod json;
 mod leader;
 mod meter;
 mod past;
 mod query;
 mod service;
+mod timings;
 mod upgrade;
 
 use std::collections::BTreeMap;
@@ -25,6 +28,8 @@ use tokio::net::TcpListener;
 use tonic::service::Routes;
 
 pub use crate::filter::{FilterError, check_filter};
+pub use crate::http::{HttpError, HttpServer, KeyFiles};
+pub use crate::json::{Explanation, JobEvent};
 use crate::leader::Desk;
 use crate::service::Services;
 
@@ -35,6 +40,7 @@ pub struct Options {
     pub id: u64,
     pub dir: PathBuf,
     pub listener: TcpListener,
+    pub http: Option<HttpServer>,
     /// Each controller's id and `HOST:PORT`, this one's included.
     pub members: BTreeMap<u64, String>,
     pub identity: Identity,
@@ -50,6 +56,8 @@ pub enum Error {
     Identity(#[from] IdentityError),
     #[error(transparent)]
     Replica(#[from] berth_raft::Error),
+    #[error(transparent)]
+    Http(#[from] HttpError),
     #[error("the site is not valid: {0}")]
     Site(String),
     #[error("cannot serve: {0}")]
@@ -60,14 +68,14 @@ pub enum Error {
 
 /// Serves until `shutdown`, and then hands over leadership.
 pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
-    let Options { id, dir, listener, members, identity, site, snapshot_entries } = options;
+    let Options { id, dir, listener, http, members, identity, site, snapshot_entries } = options;
     berth_state::Site::new(site.clone()).map_err(|refusal| Error::Site(refusal.detail))?;
     let mut server = identity.server()?;
     let replica =
         Replica::open(ReplicaOptions { id, dir, members, identity: identity.clone(), snapshot_entries })
             .await?;
     let listen = |routes| server.add_routes(routes).serve_with_incoming(incoming(listener));
-    serve(replica, identity, site, listen, shutdown).await
+    serve(replica, identity, site, http, listen, shutdown).await
 }
 
 /// All that a controller does with an open replica. `listen` brings the calls for its services.
@@ -75,11 +83,13 @@ pub async fn serve<F: Future<Output = Result<(), tonic::transport::Error>>>(
     replica: Replica,
     identity: Identity,
     site: pb::Site,
+    http: Option<HttpServer>,
     listen: impl FnOnce(Routes) -> F,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     let desk = Desk::default();
-    let services = Services::new(identity, replica.clone(), desk.clone());
+    let services = Services::new(identity, replica.clone(), desk.clone())
+        .with_http(http.as_ref().map_or("", HttpServer::url));
     let serving =
         listen(Routes::new(replica.service()).add_service(services.cluster()).add_service(services.nodes()));
     let founding = pb::Configure { site: Some(site), creator_uid: nix::unistd::geteuid().as_raw() };
@@ -94,6 +104,7 @@ pub async fn serve<F: Future<Output = Result<(), tonic::transport::Error>>>(
         error = replica.failed() => Err(error.into()),
         never = services.forecast().keep_recent(&replica) => match never {},
         never = upgrade::raise_version_when_ready(&replica, &desk) => match never {},
+        never = http::serve(http, services.clone()) => match never {},
         result = serving => Ok(result?),
         error = desk.lead_when_elected(&replica, founding, services.meter()) => Err(Error::Thread(error)),
     }

@@ -7,8 +7,13 @@ use std::time::{Duration, Instant};
 use berth_proto::{self as pb, change, query_request::Table, write_request};
 use berth_state::Time;
 
+use crate::timings::Timings;
+
 #[derive(Clone)]
-pub struct Meter(Arc<Mutex<Counts>>);
+pub struct Meter {
+    counts: Arc<Mutex<Counts>>,
+    pub timings: Arc<Timings>,
+}
 
 struct Counts {
     totals: pb::Statistics,
@@ -25,6 +30,7 @@ pub struct Call {
 
 impl Drop for Call {
     fn drop(&mut self) {
+        self.meter.timings.call(self.kind_and_uid.0, self.began.elapsed());
         let mut counts = self.meter.lock();
         counts.totals.calls_in_progress -= 1;
         let (count, total_us) = counts.calls.entry(self.kind_and_uid).or_default();
@@ -39,11 +45,14 @@ fn microseconds(duration: Duration) -> u64 {
 impl Meter {
     pub fn new(now: Time) -> Self {
         let totals = pb::Statistics { since_ms: now.0, ..Default::default() };
-        Self(Arc::new(Mutex::new(Counts { totals, calls: HashMap::new() })))
+        Self {
+            counts: Arc::new(Mutex::new(Counts { totals, calls: HashMap::new() })),
+            timings: Arc::default(),
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, Counts> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.counts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn begin(&self, kind: &'static str, uid: u32) -> Call {
@@ -52,6 +61,7 @@ impl Meter {
     }
 
     pub fn cycle(&self, now: Time, took: Duration, depth: usize) {
+        self.timings.cycles.observe(took.as_secs_f64());
         let mut counts = self.lock();
         let cycles = counts.totals.cycles.get_or_insert_default();
         (cycles.last_ms, cycles.last_us) = (now.0, microseconds(took));
@@ -104,6 +114,7 @@ pub fn kind_of_write(write: &pb::WriteRequest) -> &'static str {
             Cancel(_) | Signal(_) => "REQUEST_KILL_JOB",
             Hold(_) | Release(_) | UpdateJobs(_) => "REQUEST_UPDATE_JOB",
             Requeue(_) => "REQUEST_JOB_REQUEUE",
+            Token(_) => "REQUEST_AUTH_TOKEN",
             Suspend(_) | Resume(_) => "REQUEST_SUSPEND",
             StopSteps(_) => "REQUEST_CANCEL_JOB_STEP",
             Measure(_) => "REQUEST_JOB_STEP_STAT",
@@ -124,6 +135,10 @@ pub fn kind_of_query(query: &pb::QueryRequest) -> &'static str {
         Some(Table::Queue(queue)) if queue.must_exist => "REQUEST_JOB_INFO_SINGLE",
         Some(Table::Queue(_)) => "REQUEST_JOB_INFO",
         Some(Table::Accounting(_)) => "REQUEST_JOB_HISTORY",
+        Some(Table::Page(page)) if page.history => "REQUEST_JOB_HISTORY",
+        Some(Table::Page(_)) => "REQUEST_JOB_INFO",
+        Some(Table::Changes(_)) => "REQUEST_JOB_CHANGES",
+        Some(Table::Tokens(_)) => "REQUEST_TOKEN_INFO",
         Some(Table::NodeGroups(_) | Table::Nodes(_)) => "REQUEST_NODE_INFO",
         Some(Table::Partitions(_)) => "REQUEST_PARTITION_INFO",
         Some(Table::Settings(_)) => "REQUEST_BUILD_INFO",

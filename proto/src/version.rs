@@ -181,7 +181,7 @@ mod tests {
     fn founding(retired: bool) -> Command {
         let action =
             Some(command::Action::Configure(Configure { site: Some(site(retired)), creator_uid: 7 }));
-        let request = Some(RequestId { high: u64::MAX, low: 1, issued_ms: -1 });
+        let request = Some(RequestId { high: u64::MAX, low: 1, issued_ms: -1, key: None });
         Command { time_ms: -5, request, action, ..Default::default() }
     }
 

@@ -18,6 +18,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct Link {
     pub id: u64,
+    pub address: String,
     /// Votes, heartbeats and barriers have a connection of their own, and never wait behind data.
     pub control: Client,
     pub bulk: Client,
@@ -49,7 +50,16 @@ impl Peers {
     ) -> Result<Self, IdentityError> {
         let link = |(&id, address): (&u64, &String)| {
             let client = || identity.channel(address).map(Client::new);
-            Ok((id, Link { id, control: client()?, bulk: client()?, clock: clock.clone() }))
+            Ok((
+                id,
+                Link {
+                    id,
+                    address: address.clone(),
+                    control: client()?,
+                    bulk: client()?,
+                    clock: clock.clone(),
+                },
+            ))
         };
         let links = members.iter().filter(|(member, _)| **member != id).map(link);
         Ok(Self(Arc::new(links.collect::<Result<_, IdentityError>>()?)))

@@ -100,6 +100,14 @@ impl Replica {
         RaftServer::new(PeerService(self.node.clone())).max_decoding_message_size(pb::MAX_MESSAGE_BYTES)
     }
 
+    pub fn storage(&self) -> &Storage {
+        &self.node.storage
+    }
+
+    pub fn address_of(&self, id: u64) -> Option<String> {
+        self.node.peers.get(id).ok().map(|link| link.address)
+    }
+
     pub fn history(&self) -> &History {
         &self.node.storage.history
     }

@@ -59,7 +59,7 @@ fn submission(number: u64, job: &TraceJob, now: Time) -> pb::Command {
     let user = pb::User { uid, name: uid.to_string(), ..Default::default() };
     pb::Command {
         caller: Some(pb::Caller { user: Some(user), via_node: None }),
-        request: Some(pb::RequestId { high: 0, low: number, issued_ms: now.0 }),
+        request: Some(pb::RequestId { high: 0, low: number, issued_ms: now.0, key: None }),
         ..own(Action::Enqueue(enqueue))
     }
 }

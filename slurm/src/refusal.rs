@@ -5,7 +5,7 @@ use berth_proto::{Cause, Refusal};
 /// What Slurm prints for this cause.
 pub fn text(cause: Cause) -> &'static str {
     match cause {
-        Cause::InvalidRequest => "Invalid argument",
+        Cause::InvalidRequest | Cause::KeyReused => "Invalid argument",
         Cause::Denied => "Access/permission denied",
         // Slurm has no words for this, and it must not be any that make a tool submit again.
         Cause::OutcomeUnknown => "Outcome unknown",

@@ -149,7 +149,7 @@ impl Bench {
 
     pub fn command(&mut self, caller: pb::Caller, action: Action) -> pb::Command {
         self.requests += 1;
-        let id = pb::RequestId { high: 0, low: self.requests, issued_ms: self.now.0 };
+        let id = pb::RequestId { high: 0, low: self.requests, issued_ms: self.now.0, key: None };
         pb::Command { time_ms: 0, caller: Some(caller), request: Some(id), action: Some(action) }
     }
 

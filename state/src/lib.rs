@@ -18,6 +18,7 @@ pub mod fixture;
 mod ids;
 mod index;
 mod job;
+mod keys;
 mod node;
 mod policy;
 mod queue;
@@ -33,11 +34,14 @@ mod site_change;
 mod snapshot;
 mod steps;
 mod store;
+mod tally;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod tokens;
 mod tres;
 
+use std::ops::Bound;
 use std::sync::Arc;
 
 use berth_proto as pb;
@@ -66,6 +70,7 @@ pub use site_change::as_configured;
 pub use snapshot::{CorruptRecord, Restore};
 pub use steps::{MAX_PATH_BYTES, Steps, step_state};
 pub use tasks::TaskSet;
+pub use tokens::{MAX_TOKEN_LIFETIME_S, TokenDigest};
 pub use tres::Tres;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -83,12 +88,15 @@ pub struct State {
     arrays: OrdMap<JobId, Array>,
     contents: Contents,
     requests: requests::Requests,
+    keys: keys::Keys,
+    tokens: tokens::Tokens,
     policy: Policy,
     reservations: OrdMap<String, Arc<pb::Reservation>>,
 
     // Derived from the above.
     index: index::Index,
     queues: Queues,
+    tally: tally::Tally,
     watchers: OrdSet<index::Watcher>,
     timers: OrdSet<(Time, JobId)>,
     reservation_ends: OrdSet<(Time, String)>,
@@ -128,6 +136,10 @@ impl State {
     /// Every record, by ascending id.
     pub fn jobs(&self) -> impl ExactSizeIterator<Item = &Arc<Job>> {
         self.jobs.values()
+    }
+
+    pub fn jobs_after(&self, id: JobId) -> impl Iterator<Item = &Arc<Job>> {
+        self.jobs.range((Bound::Excluded(id), Bound::Unbounded)).map(|(_, job)| job)
     }
 
     pub fn last_job_id(&self) -> JobId {
@@ -197,7 +209,7 @@ impl State {
 
     /// The stored answer to a request that has been applied.
     pub fn reply_to(&self, uid: u32, request: &pb::RequestId) -> Option<pb::Reply> {
-        self.requests.reply(uid, request)
+        self.requests.reply(uid, request).or_else(|| self.keys.reply(uid, request, self.time))
     }
 
     /// What `sbatch --wait` exits with, once the job or the whole array has ended.

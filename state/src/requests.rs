@@ -78,7 +78,7 @@ impl Requests {
     pub fn records(&self) -> impl Iterator<Item = pb::RequestRecord> {
         self.by_age.iter().map(|(time, key)| pb::RequestRecord {
             uid: key.uid,
-            id: Some(pb::RequestId { high: key.high, low: key.low, issued_ms: 0 }),
+            id: Some(pb::RequestId { high: key.high, low: key.low, ..Default::default() }),
             applied_ms: time.0,
             reply: self.replies.get(key).map(Kept::reply),
         })

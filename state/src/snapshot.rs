@@ -60,6 +60,8 @@ impl State {
             .chain(arrays.map(Kind::Array))
             .chain(self.jobs().map(|job| Kind::Job(job.as_ref().into())))
             .chain(self.requests.records().map(Kind::Request))
+            .chain(self.tokens.records().map(Kind::Token))
+            .chain(self.keys.records().map(Kind::Key))
             .map(|kind| pb::Record { kind: Some(kind) })
     }
 }
@@ -123,6 +125,8 @@ impl Restore {
                 state.arrays.insert(JobId(record.id), array);
             }
             Kind::Job(job) => self.add_job(job.try_into()?)?,
+            Kind::Token(token) => state.tokens.insert(token),
+            Kind::Key(record) => state.keys.insert(record),
             Kind::Request(request) => {
                 let (id, reply) = (request.id.unwrap_or_default(), request.reply.unwrap_or_default());
                 state.requests.remember(request.uid, &id, Time(request.applied_ms), reply);
@@ -142,6 +146,7 @@ impl Restore {
         job.owner = state.shared_user(&job.owner);
         job.spec = Arc::unwrap_or_clone(job.spec).into_shared();
         state.store(job);
+        state.tally.take_changed();
         Ok(())
     }
 

@@ -29,6 +29,7 @@ impl State {
             Some(job) => self.jobs.insert(id, job.clone()),
             None => self.jobs.remove(&id),
         };
+        self.tally.update(old.as_deref(), new.as_ref());
         let (old, new) = (old.as_deref(), new.as_deref());
         self.index.update(&self.site, old, new);
         update_watchers(&mut self.watchers, old, new);

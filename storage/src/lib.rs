@@ -8,6 +8,7 @@
 mod backup;
 mod directory;
 mod error;
+mod feed;
 mod frame;
 mod history;
 mod log;
@@ -19,6 +20,7 @@ pub mod types;
 pub use backup::{Backup, write_backup};
 pub use directory::{Media, Storage, StorageOptions};
 pub use error::{Error, Result};
+pub use feed::{Changed, Feed, Position};
 pub use history::{Archive, History, HistoryQuery, Row, RowKind};
 pub use log::{Head, Log, LogDisk};
 pub use machine::{Machine, Publications, Published};

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use crate::types::{
     Commands, Entry, Foresight, LogId, Snapshot, SnapshotMeta, StoredMembership, Types, entry_bytes,
 };
-use crate::{Error, Header, History, Result, Row, Snapshots, lock, unblock};
+use crate::{Error, Feed, Header, History, Result, Row, Snapshots, lock, unblock};
 
 /// A snapshot is due when the log has grown by the size of the last one, so that snapshots cost a
 /// constant share of all writing, and a restart replays no more than it loads. This is the least growth.
@@ -40,11 +40,17 @@ pub struct Publications {
     latest: ArcSwap<Published>,
     index: watch::Sender<u64>,
     snapshot_due: watch::Sender<bool>,
+    feed: Feed,
 }
 
 impl Publications {
     pub fn latest(&self) -> Arc<Published> {
         self.latest.load_full()
+    }
+
+    /// Has each entry's changes before its state is published.
+    pub fn feed(&self) -> &Feed {
+        &self.feed
     }
 
     /// Follows the index of the latest state.
@@ -161,6 +167,7 @@ impl Machine {
         let mut live = lock(&self.live);
         *live = new;
         self.history.expire(live.state.history_floor());
+        self.publications.feed.restart(live.header.meta.last_log_id.map_or(0, |id| id.index));
         self.publications.snapshot_due.send_replace(false);
         self.publish(&live);
     }
@@ -178,7 +185,9 @@ impl Machine {
         let mut live = lock(&self.live);
         let (mut rows, mut replies) = (Vec::new(), Vec::new());
         for (entry, responder) in entries {
-            let applied = live.apply(entry, &mut rows)?;
+            let (index, mut applied) = (entry.log_id.index, live.apply(entry, &mut rows)?);
+            let changed = applied.iter_mut().flat_map(|applied| std::mem::take(&mut applied.changed));
+            self.publications.feed.record(index, live.state.time(), changed.collect());
             replies.extend(responder.map(|responder| (responder, applied)));
         }
         // In this order, whoever hears of a write finds it in the state, and in the history.

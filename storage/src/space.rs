@@ -34,9 +34,13 @@ impl Space {
         Self { dir: dir.into(), closing: Arc::default(), was_full: Arc::default() }
     }
 
-    fn has(&self, bytes: u64) -> Result<bool> {
+    pub fn free_bytes(&self) -> Result<u64> {
         let disk = statvfs(&*self.dir).at(&self.dir)?;
-        Ok(disk.blocks_available().saturating_mul(disk.fragment_size()) >= MARGIN_BYTES + bytes)
+        Ok(disk.blocks_available().saturating_mul(disk.fragment_size()))
+    }
+
+    fn has(&self, bytes: u64) -> Result<bool> {
+        Ok(self.free_bytes()? >= MARGIN_BYTES + bytes)
     }
 
     /// Whether the disk is so full that writes are waiting, or are about to.

@@ -28,6 +28,7 @@ async fn a_controller_serves_only_holders_of_its_clusters_certificates() {
             high: 1,
             low: fastrand::u64(..),
             issued_ms: jiff::Timestamp::now().as_millisecond(),
+            key: None,
         };
         let kind =
             pb::write_request::Kind::Change(pb::Change { kind: Some(pb::change::Kind::Cancel(filter)) });

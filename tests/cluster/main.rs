@@ -3,6 +3,7 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod api;
 mod audit;
 mod changes;
 mod clocks;
@@ -37,6 +38,7 @@ mod tools;
 mod up_and_down;
 mod upgrades;
 mod waiting;
+mod watching;
 
 /// Two nodes that take 16 jobs each. Tests add settings of their own to it.
 const TWO_NODES: &str = "SelectType=select/cons_tres

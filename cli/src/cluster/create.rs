@@ -118,6 +118,9 @@ fn create_daemon(
             let controller = ControllerSettings {
                 id,
                 listen: None,
+                http: None,
+                http_certificate: None,
+                http_key: None,
                 identity: issue(Role::Controller, daemon.to_string())?,
                 state: STATE.into(),
                 site: beside(SITE),

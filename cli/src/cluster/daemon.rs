@@ -27,14 +27,16 @@ pub fn controller(file: &Path) -> Result<()> {
     let site = settings::read_site(&base.join(&settings.site))?;
     let address = settings.listen_address(file)?.clone();
     allow_many_connections();
-    let _pid_file = claim(&base, settings.pid_file)?;
+    let _pid_file = claim(&base, settings.pid_file.clone())?;
     serve(Runtime::new()?, async move {
         let stop = stop_signal()?;
         let listener = TcpListener::bind(&address).await.map_err(|cause| Error::Listen { address, cause })?;
+        let http = super::http::bind(&settings, file, &base).await?;
         let options = berth_controller::Options {
             id: settings.id,
             dir: base.join(settings.state),
             listener,
+            http,
             members: settings.controllers,
             identity,
             site,
@@ -120,6 +122,11 @@ fn start_logs() -> Result<()> {
     let libraries = if level >= LevelFilter::DEBUG { LevelFilter::INFO } else { LevelFilter::OFF };
     let filter = Targets::new().with_target("berth", level).with_default(libraries);
     let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+    let lines = match env::var("BERTH_LOG_FORMAT").unwrap_or_default().as_str() {
+        "" | "text" => lines.boxed(),
+        "json" => lines.json().flatten_event(true).boxed(),
+        other => return Err(Error::LogFormat(other.into())),
+    };
     tracing_subscriber::registry().with(filter).with(lines).init();
     Ok(())
 }

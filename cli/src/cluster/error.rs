@@ -28,6 +28,8 @@ pub enum Error {
     NoHome,
     #[error("BERTH_LOG is {0:?}, not one of off, error, warn, info, debug and trace")]
     LogLevel(String),
+    #[error("BERTH_LOG_FORMAT is {0:?}, not text or json")]
+    LogFormat(String),
     #[error("{daemon} did not start: {cause}")]
     DidNotStart { daemon: String, cause: String },
     #[error("{daemon} (pid {pid}) will not stop")]

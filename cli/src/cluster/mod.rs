@@ -6,8 +6,10 @@ mod config_follow;
 mod create;
 mod daemon;
 mod demo;
+mod doctor;
 mod down;
 mod error;
+mod http;
 mod interrupt;
 mod layout;
 mod pid_file;
@@ -32,6 +34,15 @@ use crate::{explain, slurm};
 enum Command {
     #[command(flatten)]
     Explain(explain::Command),
+    /// Print each change of a job as it happens
+    Watch(crate::watch::Watch),
+    /// Wait for jobs to end, and exit with the highest of their statuses
+    Wait(crate::watch::Wait),
+    /// Check this host and its cluster, and say what to do about each fault
+    Doctor,
+    /// Manage tokens for the HTTP API and the dashboard
+    #[command(subcommand)]
+    Token(crate::token::Command),
     /// Start a throwaway cluster, run jobs, kill the leader, and check that each job ran once
     Demo,
     /// Start a cluster on this machine, or whatever of it is not running
@@ -85,6 +96,10 @@ fn slurm_commands_help() -> String {
 pub fn main() -> ExitCode {
     let result = match Command::try_parse() {
         Ok(Command::Explain(command)) => explain::run(command),
+        Ok(Command::Watch(arguments)) => return slurm::finish("berth", crate::watch::watch(arguments)),
+        Ok(Command::Wait(arguments)) => return slurm::finish("berth", crate::watch::wait(arguments)),
+        Ok(Command::Token(command)) => return slurm::finish("berth", crate::token::run(command)),
+        Ok(Command::Doctor) => return slurm::finish("berth", doctor::run()),
         Ok(Command::Demo) => demo::run(),
         Ok(Command::Up(arguments)) => up::run(arguments),
         Ok(Command::Down { dir }) => Layout::new(dir).and_then(|layout| down::run(&layout)),

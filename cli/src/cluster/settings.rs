@@ -21,6 +21,10 @@ pub struct ControllerSettings {
     pub id: u64,
     /// Its own address in `controllers`, unless set.
     pub listen: Option<String>,
+    /// `HOST:PORT` or `off`. By default, 1,000 ports above `listen`.
+    pub http: Option<String>,
+    pub http_certificate: Option<PathBuf>,
+    pub http_key: Option<PathBuf>,
     pub identity: PathBuf,
     pub state: PathBuf,
     pub site: PathBuf,

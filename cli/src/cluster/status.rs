@@ -27,11 +27,11 @@ fn role_name(role: pb::Role) -> &'static str {
 }
 
 /// A controller of the first release names no version.
-fn version(own: &pb::ControllerStatus, named: u32) -> Option<u32> {
+pub fn version(own: &pb::ControllerStatus, named: u32) -> Option<u32> {
     (own.role() != pb::Role::Unreachable).then_some(named.max(pb::FIRST_VERSION))
 }
 
-fn cluster_version(status: &pb::ClusterStatus) -> Option<u32> {
+pub fn cluster_version(status: &pb::ClusterStatus) -> Option<u32> {
     status.controllers.iter().filter_map(|own| version(own, own.cluster_version)).max()
 }
 
@@ -47,7 +47,7 @@ fn to_json(status: &pb::ClusterStatus) -> String {
             "version": version(own, own.version),
             "disk_full": own.disk_is_full,
             "clock_skew_s": troubles::skew_s(own.skew_ms),
-            "http": null,
+            "http": Some(&own.http).filter(|url| !url.is_empty()),
         })
     };
     let controllers: Vec<_> = status.controllers.iter().map(describe).collect();

@@ -23,6 +23,11 @@ pub fn clocks_json(status: &pb::ClusterStatus) -> Value {
 
 /// A sentence for each thing that is wrong.
 pub fn lines(status: &pb::ClusterStatus) -> Vec<String> {
+    let full = status.controllers.iter().filter(|own| own.disk_is_full);
+    full.map(|own| format!("The disk of controller {} is full.", own.id)).chain(clocks(status)).collect()
+}
+
+pub fn clocks(status: &pb::ClusterStatus) -> Vec<String> {
     let clock = |whose: &str, skew_ms| {
         let (seconds, way) =
             (skew_s(skew_ms).unsigned_abs(), if skew_ms > 0 { "ahead of" } else { "behind" });
@@ -31,7 +36,6 @@ pub fn lines(status: &pb::ClusterStatus) -> Vec<String> {
     };
     let mut lines = Vec::new();
     for own in &status.controllers {
-        lines.extend(own.disk_is_full.then(|| format!("The disk of controller {} is full.", own.id)));
         lines.extend(clock(&format!("controller {}", own.id), own.skew_ms));
     }
     let (count, named) = skewed_nodes(status);

@@ -89,7 +89,7 @@ impl World {
             script: "#!/bin/sh\n".into(),
             environment: environment.into(),
         };
-        let id = pb::RequestId { high: 0, low: request, issued_ms: self.clock.cluster.0 };
+        let id = pb::RequestId { high: 0, low: request, issued_ms: self.clock.cluster.0, key: None };
         let write = Box::new(Write::Submit(Box::new(Submission::new(submit, Vec::new()))));
         self.leader.handle(Input::Write { caller: caller(ALICE), id, write, reply_to: request });
     }
@@ -277,7 +277,7 @@ fn the_nodes_of_a_step_share_one_encoding_of_its_launch() {
     let step = Write::StartStep(pb::StartStep { job, name: "x".into(), spec: Some(spec) }.into());
     for (low, write) in (0..).zip([Write::Submit(Submission::new(submit, Vec::new()).into()), step]) {
         world.settle();
-        let id = pb::RequestId { high: 0, low, issued_ms: EPOCH.0 };
+        let id = pb::RequestId { high: 0, low, issued_ms: EPOCH.0, key: None };
         world.leader.handle(Input::Write { caller: caller(ALICE), id, write: write.into(), reply_to: low });
     }
     let batch = world.leader.flush().unwrap();
@@ -297,7 +297,7 @@ fn what_needs_a_newer_version_is_refused_by_name_until_every_replica_has_it() {
     world.fail_over(0);
     let try_with = |world: &mut World, version| {
         let change = pb::Change { kind: Some(pb::change::Kind::Reconfigure(site(2, 2).into())) };
-        let id = pb::RequestId { high: 0, low: 1, issued_ms: world.clock.cluster.0 };
+        let id = pb::RequestId { high: 0, low: 1, issued_ms: world.clock.cluster.0, key: None };
         world.leader.handle(Input::ReplicasHave(version));
         world.leader.handle(Input::Write {
             caller: caller(0),

@@ -5,6 +5,7 @@ mod audit;
 mod explain;
 mod order;
 mod output;
+mod page;
 mod policy;
 mod privacy;
 mod queue;
@@ -31,6 +32,7 @@ use tonic::Status;
 use crate::forecast::Forecast;
 use order::Key;
 use output::{Output, Stop};
+pub use page::MAX_PAGE_ROWS;
 
 const MAX_COLUMNS: usize = 1000;
 const MAX_SORT_KEYS: usize = 16;
@@ -79,6 +81,7 @@ fn write(
             Ok(())
         }
         Kind::Queue(table) => queue::write(&context, source, filter, table, &jobs()?, out),
+        Kind::Page(table) => page::write(&context, source, filter, table, &jobs()?, out),
         Kind::Accounting(table) => accounting::write(&context, source, filter, table, &jobs()?, out),
         Kind::NodeGroups(table) => {
             check_names(state, &table.partitions, &[], out)?;
@@ -106,7 +109,9 @@ fn write(
         Kind::Licenses(names) => {
             site::write_licenses(state, &names.names, &Plan::new(LICENSE_FIELDS, request)?, out)
         }
-        Kind::Statistics(_) => Err(Status::invalid_argument("statistics are not in the state").into()),
+        Kind::Statistics(_) | Kind::Tokens(_) | Kind::Changes(_) => {
+            Err(Status::invalid_argument("the table has no rows").into())
+        }
         Kind::Audit(table) => audit::write(source, table, out),
         Kind::Dump(_) => {
             let lines = berth_slurm::policy::format_dump(state.site().name(), state.policy());

@@ -7,12 +7,15 @@ use berth_state::{NodeId, State};
 use tonic::{Request, Status};
 
 use super::Services;
+use super::bearer::Shown;
 
 /// A user, and the compute node through which they speak, if any.
 #[derive(Clone)]
 pub struct Speaker {
     pub user: Credentials,
     node: Option<String>,
+    /// The token on which they speak, in place of an agent's word.
+    pub(super) token: Option<Shown>,
 }
 
 pub fn node_named(state: &State, name: &str) -> Result<NodeId, Status> {
@@ -26,6 +29,10 @@ pub fn node_named(state: &State, name: &str) -> Result<NodeId, Status> {
 }
 
 impl Speaker {
+    pub(super) fn with_token(user: Credentials, token: Shown) -> Self {
+        Self { user, node: None, token: Some(token) }
+    }
+
     pub fn node(&self, state: &State) -> Result<Option<NodeId>, Status> {
         self.node.as_deref().map(|name| node_named(state, name)).transpose()
     }
@@ -34,6 +41,7 @@ impl Speaker {
         if !state.is_configured() {
             return Err(Status::unavailable("the cluster is still being set up"));
         }
+        self.token.as_ref().map(|token| token.check(state)).transpose()?;
         let Some(node) = self.node(state)? else { return Ok(()) };
         state.check_speaker(node, self.user.uid).map_err(|refusal| Status::permission_denied(refusal.detail))
     }
@@ -41,12 +49,20 @@ impl Speaker {
 
 impl Services {
     pub(super) fn speaker<T>(&self, request: &Request<T>) -> Result<Speaker, Status> {
+        if let Some(speaker) = request.extensions().get::<Speaker>() {
+            return Ok(speaker.clone());
+        }
         let peer = self.identity.peer_of(request)?;
+        if peer.role == Role::Controller
+            && let Some(speaker) = self.forwarded(request)
+        {
+            return speaker;
+        }
         let user =
             Credentials::of(request).ok_or_else(|| Status::unauthenticated("the request names no user"))?;
         match peer.role {
-            Role::Login => Ok(Speaker { user, node: None }),
-            Role::Compute => Ok(Speaker { user, node: Some(peer.host) }),
+            Role::Login => Ok(Speaker { user, node: None, token: None }),
+            Role::Compute => Ok(Speaker { user, node: Some(peer.host), token: None }),
             Role::Controller => Err(Status::permission_denied("a controller does not speak for users")),
         }
     }

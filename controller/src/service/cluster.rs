@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use berth_client::{not_leader, stamp_time, unsent};
+use berth_proto::answer::Figures;
 use berth_proto::cluster_server::Cluster;
 use berth_proto::{self as pb, Cause, Refusal, query_request::Table, question, write_request};
 use berth_raft::Unavailable;
@@ -57,6 +58,14 @@ impl Cluster for Services {
         if let Some(Table::Configuration(_) | Table::Backup(_)) = &query.table {
             self.require_administrator(&speaker, &at.state, "read the configuration or take a backup")
                 .await?;
+        }
+        if let Some(Table::Tokens(table)) = &query.table {
+            return Ok(only(Figures::Tokens(self.list_tokens(&speaker, table.all, &at.state).await?)));
+        }
+        if let Some(Table::Changes(table)) = &query.table {
+            // The wait for news is no part of what the call costs.
+            drop(call);
+            return Ok(only(Figures::Changes(self.changes(&speaker, &query, &table.after, at).await?)));
         }
         if let Some(Table::Statistics(table)) = &query.table {
             crate::query::check(&query, &at.state)?;
@@ -117,6 +126,7 @@ impl Cluster for Services {
     ) -> Result<Response<pb::ClusterStatus>, Status> {
         self.identity.peer_of(&request)?;
         let mut own = pb::ControllerStatus { reads_served: self.reads.served(), ..self.replica.status() };
+        own.http = self.http.to_string();
         self.skews.report(&self.replica.published().state.site().rules, &mut own);
         Ok(self.with_time(pb::ClusterStatus {
             leader: self.replica.leader(),
@@ -124,6 +134,14 @@ impl Cluster for Services {
             ..Default::default()
         }))
     }
+}
+
+/// An answer that has no rows.
+fn only(figures: Figures) -> Response<ReceiverStream<Result<pb::Rows, Status>>> {
+    let (sender, rows) = tokio::sync::mpsc::channel(1);
+    let answer = pb::Answer { lines: Vec::new(), figures: Some(figures) };
+    sender.try_send(Ok(pb::Rows { answer: Some(answer.into()), ..Default::default() })).ok();
+    Response::new(ReceiverStream::new(rows))
 }
 
 impl Services {
@@ -172,6 +190,7 @@ impl Services {
             return Err(Status::unavailable("the cluster is still being set up"));
         }
         let via_node = speaker.node(&at.state)?.map(|node| node.0);
+        speaker.token.as_ref().map(|token| token.check_write(&at.state, &user, &kind)).transpose()?;
         let (kind, notes) = self.filtered(kind, &user, via_node, &at).await?;
         let write = match kind {
             write_request::Kind::Change(mut change) => {

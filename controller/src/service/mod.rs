@@ -1,6 +1,8 @@
 //! The gRPC services for agents. Every call starts by learning who is calling, in `access`.
 
 mod access;
+mod bearer;
+mod changes;
 mod cluster;
 mod nodes;
 mod pace;
@@ -20,6 +22,7 @@ use berth_proto::nodes_server::NodesServer;
 use berth_raft::Replica;
 use tonic::Status;
 
+pub use self::bearer::Bearer;
 use crate::OUT_OF_TOUCH;
 use crate::directory::Directory;
 use crate::filter::Filter;
@@ -39,6 +42,10 @@ pub struct Services {
     reads: Arc<reads::Reads>,
     skews: skew::Skews,
     streams_opened: Arc<AtomicU64>,
+    /// The base URL of this controller's HTTP server, or nothing.
+    http: Arc<str>,
+    /// The address to which a token's write was last passed on, and the way there.
+    to_leader: Arc<std::sync::Mutex<Option<(String, berth_client::Channel)>>>,
 }
 
 impl Services {
@@ -54,7 +61,17 @@ impl Services {
             reads: Arc::default(),
             skews: Default::default(),
             streams_opened: Arc::default(),
+            http: Arc::default(),
+            to_leader: Arc::default(),
         }
+    }
+
+    pub fn with_http(self, url: &str) -> Self {
+        Self { http: url.into(), ..self }
+    }
+
+    pub fn replica(&self) -> &Replica {
+        &self.replica
     }
 
     pub fn forecast(&self) -> Arc<Forecast> {

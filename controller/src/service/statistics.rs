@@ -22,6 +22,7 @@ impl Services {
         {
             counted.calls.retain(|calls| calls.uid == speaker.user.uid);
         }
+        let (controller, storage) = (self.replica.status().id, self.replica.storage().clone());
         blocking(move || {
             let state = &at.state;
             let tasks = |job: &berth_state::Job| job.array.as_ref().map_or(1, |_| job.task_set().len());
@@ -31,6 +32,12 @@ impl Services {
                 pending: state.in_phase(Phase::Pending).map(|job| tasks(job)).sum(),
                 running: state.in_phase(Phase::Active).filter(|job| job.state == JobState::Running).count()
                     as u64,
+                disk: Some(pb::Disk {
+                    controller,
+                    sync_us: storage.log.sync_time().as_micros() as u64,
+                    free_bytes: storage.space.free_bytes().ok(),
+                    snapshot_bytes: storage.snapshots.bytes(),
+                }),
                 ..counted
             };
             let cluster = state.site().name().into();

@@ -29,7 +29,8 @@ impl Sandbox {
     /// Applies a request, and lets the scheduler act on it.
     pub fn request(&mut self, action: Action) -> pb::Reply {
         self.requests += 1;
-        let id = pb::RequestId { high: u64::MAX, low: self.requests, issued_ms: self.replay.now().0 };
+        let id =
+            pb::RequestId { high: u64::MAX, low: self.requests, issued_ms: self.replay.now().0, key: None };
         let (caller, request) = (Some(self.caller.clone()), Some(id));
         let reply = self.replay.apply(pb::Command { time_ms: 0, caller, request, action: Some(action) });
         if reply.refusals.is_empty() {

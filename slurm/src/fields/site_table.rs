@@ -85,7 +85,8 @@ fn author(note: &pb::NodeNote) -> Value<'_> {
 }
 
 pub static SITE_FIELDS: &[Field<Site>] = &[
-    field("not_enforced", |g| g.not_enforced()),
+    field("not_enforced", |g| g.confinement(|is_asked, can| !(is_asked && can))),
+    field("cannot_enforce", |g| g.confinement(|is_asked, can| is_asked && !can)),
     // Partitions.
     field("partition", |g| g.part(|p| Value::text(&p.def.name))).listed("R", "PartitionName", "PARTITION"),
     field("marked_partition", |g| {

@@ -70,21 +70,20 @@ pub(super) fn tres_usage<'a>(ms: u64, kb: u64) -> Value<'a> {
 }
 
 impl<'a> Group<'a> {
-    /// What the site does not ask for, or the node's agent cannot do.
-    pub(super) fn not_enforced(&self) -> Value<'a> {
+    /// The means of confinement that pass a test of whether the site asks for one, and the node's agent can do it.
+    pub(super) fn confinement(&self, test: fn(bool, bool) -> bool) -> Value<'a> {
         let settings = &self.state.site().node_settings;
         let Some(powers) = self.nodes.first().and_then(|&id| self.state.node(id)?.powers) else {
             return Value::Absent;
         };
         let all = [
-            ("cpus", powers.cpus && settings.cpus() == CpuConfinement::Cpuset),
-            ("memory", powers.memory && settings.confine_memory),
-            ("devices", powers.devices && settings.confine_devices),
-            ("cgroup", powers.track),
-            ("private_tmp", powers.mounts || settings.private_tmp.is_empty()),
+            ("cpus", settings.cpus() == CpuConfinement::Cpuset, powers.cpus),
+            ("memory", settings.confine_memory, powers.memory),
+            ("devices", settings.confine_devices, powers.devices),
+            ("cgroup", true, powers.track),
+            ("private_tmp", true, powers.mounts || settings.private_tmp.is_empty()),
         ];
-        Value::filled(
-            all.iter().filter(|(_, holds)| !holds).map(|(name, _)| *name).collect::<Vec<_>>().join(","),
-        )
+        let passing = all.into_iter().filter(|&(_, is_asked, can)| test(is_asked, can));
+        Value::filled(passing.map(|(name, ..)| name).collect::<Vec<_>>().join(","))
     }
 }

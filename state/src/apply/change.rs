@@ -133,6 +133,7 @@ impl Step<'_> {
             Kind::UpdateNodes(update) => self.update_nodes(actor, update).map(|()| Vec::new())?,
             Kind::UpdatePartition(update) => self.update_partition(actor, update).map(|()| Vec::new())?,
             Kind::Reconfigure(site) => return self.reconfigure(actor, site),
+            Kind::Token(change) => self.state.change_tokens(actor, change).map(|()| Vec::new())?,
             Kind::Refused(refusal) => return Err(refusal.clone()),
             Kind::Load(load) => {
                 managed = Some(Box::new(self.state.load(actor, load)?));

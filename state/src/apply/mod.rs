@@ -38,6 +38,8 @@ pub struct Applied {
     pub events: Vec<Event>,
     /// For the history.
     pub audit: Vec<pb::AuditRecord>,
+    /// The records that are new, or whose state or hold has changed, each as it was just after.
+    pub changed: Vec<Arc<Job>>,
 }
 
 /// Each event holds the record as it was just after.
@@ -85,7 +87,7 @@ impl State {
         if !matches!(command.action, Some(Action::Enqueue(_) | Action::Finish(_) | Action::Tick(_))) {
             step.state.queues.news.note_shift();
         }
-        Applied { reply, events: step.events, audit }
+        Applied { reply, events: step.events, audit, changed: step.state.tally.take_changed() }
     }
 
     pub(crate) fn install(&mut self, site: Site) {
@@ -131,7 +133,7 @@ impl Step<'_> {
     /// A user's request, applied at most once.
     fn request(&mut self, caller: &pb::Caller, command: &pb::Command) -> pb::Reply {
         let (Some(user), Some(id)) = (&caller.user, &command.request) else { return unknown_action().into() };
-        if let Some(reply) = self.state.requests.reply(user.uid, id) {
+        if let Some(reply) = self.state.reply_to(user.uid, id) {
             return reply;
         }
         if !Requests::is_recent(id, self.now()) {
@@ -148,6 +150,7 @@ impl Step<'_> {
             _ => Err(unknown_action()),
         });
         let reply = outcome.unwrap_or_else(Into::into);
+        self.state.keys.remember(user.uid, id, self.state.time, &reply);
         self.state.requests.remember(user.uid, id, self.state.time, reply.clone());
         reply
     }

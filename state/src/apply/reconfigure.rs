@@ -169,7 +169,9 @@ impl Step<'_> {
             pb::record::Kind::Node(node) if site.is_retired(NodeId(node.id)) => None,
             other => Some(other),
         });
+        let tally = self.state.tally.clone();
         *self.state = rebuilt.map_err(|error| Refusal::new(Cause::InvalidRequest, error.to_string()))?;
+        self.state.tally = tally;
         self.state.last_job_id = self.state.last_job_id.max(site.rules.first_job_id.saturating_sub(1));
         Ok(pb::Reply { held, ..Default::default() })
     }

@@ -31,6 +31,8 @@ impl State {
     pub fn revive(&mut self, revival: Revival) -> Result<Revived, CorruptRecord> {
         self.version = pb::NEWEST_VERSION;
         self.last_job_id += SKIPPED_JOB_IDS;
+        // Any may have been revoked in the time that was lost.
+        self.tokens = Default::default();
         let unfinished: Vec<_> = self.jobs().filter(|job| job.phase() != Phase::Ended).cloned().collect();
         let mut step = Step { state: self, events: Vec::new(), news: VecDeque::new(), watch: None };
         for job in &unfinished {
@@ -42,6 +44,7 @@ impl State {
             step.spread_news();
         }
         let events = step.events;
+        self.tally.take_changed();
         match revival {
             Revival::Recovered => self.recovered = Some(self.time),
             Revival::Restored { creator_uid } => {
@@ -67,7 +70,7 @@ fn in_new_cluster(record: Kind) -> Option<Kind> {
         Kind::Node(node) => {
             Some(Kind::Node(pb::NodeRecord { incarnation: String::new(), responding: false, ..node }))
         }
-        Kind::Request(_) => None,
+        Kind::Request(_) | Kind::Token(_) | Kind::Key(_) => None,
         Kind::Counters(_)
         | Kind::Site(_)
         | Kind::Policy(_)

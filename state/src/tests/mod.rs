@@ -7,3 +7,4 @@ mod random;
 mod random_policy;
 mod reconfigure;
 mod steps;
+mod tokens;

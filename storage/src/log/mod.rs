@@ -39,6 +39,7 @@ pub struct Log {
 struct Shared {
     tail: Mutex<Tail>,
     sync_micros: AtomicU64,
+    on_sync: std::sync::OnceLock<Box<dyn Fn(Duration) + Send + Sync>>,
 }
 
 struct Running {
@@ -53,7 +54,11 @@ fn closed() -> Error {
 impl Log {
     /// Takes over a disk whose durable head is `head`.
     pub fn start(disk: Box<dyn LogDisk>, head: Head) -> Result<Self> {
-        let shared = Arc::new(Shared { tail: Mutex::new(Tail::new(&head)), sync_micros: 0.into() });
+        let shared = Arc::new(Shared {
+            tail: Mutex::new(Tail::new(&head)),
+            sync_micros: 0.into(),
+            on_sync: Default::default(),
+        });
         let writer = Writer { disk: disk.into(), shared: shared.clone(), head };
         let disk = Arc::downgrade(&writer.disk);
         let (queue, writes) = mpsc::channel();
@@ -74,6 +79,11 @@ impl Log {
     /// Entries from this index on are recent, and few enough to be worth keeping after a snapshot.
     pub fn first_recent(&self) -> u64 {
         lock(&self.shared.tail).start()
+    }
+
+    /// Tells `observer`, if it is the first, how long each commit takes from now on.
+    pub fn observe_syncs(&self, observer: impl Fn(Duration) + Send + Sync + 'static) {
+        self.shared.on_sync.set(Box::new(observer)).ok();
     }
 
     /// How long the latest commit took.

@@ -83,6 +83,7 @@ impl Writer {
         let began = Instant::now();
         self.disk.commit(&self.head)?;
         self.shared.sync_micros.store(began.elapsed().as_micros() as u64, Relaxed);
+        self.shared.on_sync.get().inspect(|observer| observer(began.elapsed()));
         if let Some((_, index)) = self.head.last {
             lock(&self.shared.tail).trim(index);
         }

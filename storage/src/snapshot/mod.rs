@@ -77,7 +77,7 @@ impl Snapshots {
     }
 
     /// The size of the current snapshot.
-    pub(crate) fn bytes(&self) -> u64 {
+    pub fn bytes(&self) -> u64 {
         fs::metadata(self.path()).map_or(0, |metadata| metadata.len())
     }
 
