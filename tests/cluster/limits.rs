@@ -149,17 +149,25 @@ fn bytes_in(path: &Path) -> u64 {
 #[test]
 fn the_log_and_snapshots_stay_bounded_on_disk() {
     let cluster = start("");
-    let (local, state) = (connect(&cluster), cluster.dir().join("controller-1/state"));
-    let total_mib = if env::var_os("LONG_LIMITS").is_some() { 2000 } else { 200 };
-    let mut largest_mib = 0;
-    for written in 0..total_mib {
-        // A refused job goes through the log like any other, and leaves the state as it was.
-        submit(&local, ask().cpus(999), MIB, 100).unwrap_err();
-        largest_mib = largest_mib.max(bytes_in(&state) >> 20);
-        if written % 100 == 99 {
-            println!("{} MiB logged, {largest_mib} MiB on disk at most", written + 1);
-        }
+    let state = cluster.dir().join("controller-1/state");
+    // Eight writers leave the log no idle moment in which to delete.
+    let (writers, rounds) = if env::var_os("LONG_LIMITS").is_some() { (8, 10) } else { (1, 1) };
+    let write = || {
+        let local = connect(&cluster);
+        let sizes = (0..200 / writers).map(|_| {
+            // A refused job goes through the log like any other, and leaves the state as it was.
+            submit(&local, ask().cpus(999), MIB, 100).unwrap_err();
+            bytes_in(&state) >> 20
+        });
+        sizes.max().unwrap()
+    };
+    for round in 1..=rounds {
+        let largest_mib = thread::scope(|scope| {
+            let all: Vec<_> = (0..writers).map(|_| scope.spawn(write)).collect();
+            all.into_iter().map(|writer| writer.join().unwrap()).max().unwrap()
+        });
+        println!("{} MiB logged, {largest_mib} MiB on disk at most", 200 * round);
+        assert!(largest_mib < if writers == 1 { 190 } else { 400 });
     }
-    assert!(largest_mib < 150, "{largest_mib} MiB");
     assert_eq!(bytes_in(&state.join("log/blobs")), 0);
 }

@@ -14,6 +14,9 @@ use crate::{Result, lock};
 
 /// A group is closed at this size, so that a flood of entries is acknowledged as it goes.
 const GROUP_BYTES: usize = 128 << 10;
+/// About half of what one slice of deletion frees, of large entries and of small ones.
+const SLICE_BYTES: usize = 128 << 10;
+const SLICE_ENTRIES: usize = 32;
 
 /// One change to the log.
 pub(super) struct Write {
@@ -42,10 +45,12 @@ impl Writer {
     }
 
     fn serve(&mut self, queue: &Receiver<Write>, waiting: &mut Vec<IOFlushed<Types>>) -> Result<()> {
-        let mut unswept = self.head.purged.is_some();
+        let (mut unswept, mut slices_owed) = (self.head.purged.is_some(), 0);
         loop {
-            // One slice after each group as well, so that deletion keeps up under steady load.
-            unswept = unswept && self.disk.sweep(self.head.indexes().start)?;
+            // After each group as well, and more than it wrote, so that deletion keeps up under any load.
+            for _ in 0..=std::mem::take(&mut slices_owed) {
+                unswept = unswept && self.disk.sweep(self.head.indexes().start)?;
+            }
             let first = match queue.try_recv() {
                 Err(TryRecvError::Empty) if unswept => continue,
                 Ok(write) => write,
@@ -55,25 +60,26 @@ impl Writer {
                 },
             };
             let purged = self.head.purged;
-            self.commit_group(std::iter::once(first).chain(queue.try_iter()), waiting)?;
+            slices_owed = self.commit_group(std::iter::once(first).chain(queue.try_iter()), waiting)?;
             unswept |= self.head.purged != purged;
         }
     }
 
     /// A truncation always ends its group, because its caller waits. So the entries that replace the
-    /// truncated ones are put only once no durable head counts those.
+    /// truncated ones are put only once no durable head counts those. Returns how many slices of
+    /// deletion make up for the group.
     fn commit_group(
         &mut self,
         writes: impl Iterator<Item = Write>,
         waiting: &mut Vec<IOFlushed<Types>>,
-    ) -> Result<()> {
+    ) -> Result<usize> {
         let sequence = self.head.sequence + 1;
-        let mut bytes = 0;
+        let (mut bytes, mut entries) = (0, 0);
         for write in writes {
             waiting.push(write.done);
             self.head = Head { sequence, ..write.head };
             for entry in write.entries {
-                bytes += entry_bytes(&entry);
+                (bytes, entries) = (bytes + entry_bytes(&entry), entries + 1);
                 self.disk.put(entry)?;
             }
             if bytes >= GROUP_BYTES {
@@ -88,6 +94,6 @@ impl Writer {
             lock(&self.shared.tail).trim(index);
         }
         waiting.drain(..).for_each(|done| done.io_completed(Ok(())));
-        Ok(())
+        Ok(bytes / SLICE_BYTES + entries / SLICE_ENTRIES)
     }
 }
