@@ -12,6 +12,8 @@ use berth_slurm::format::{Dialect, SINFO, SPRIO, SQUEUE};
 use berth_slurm::getopt::Opt;
 use berth_slurm::options::{Effect, JobOption, table};
 
+use super::syntax::{Handling, Syntax};
+
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/compatibility.md");
 const MARK: &str =
     "<!-- The rest is generated: BERTH_WRITE_DOCS=1 cargo test --bin berth compatibility -->\n";
@@ -29,16 +31,13 @@ fn spelled<T>(opt: &Opt<T>) -> String {
     format!("`--{}{}`", opt.long, opt.short.map(|letter| format!(" -{letter}")).unwrap_or_default())
 }
 
-/// The options of a command whose flags have the variants named.
-macro_rules! options {
-    ($command:ident $(, $harmless:ident $(, $refused:ident)?)?) => {{
-        let support = |flag: &super::$command::Flag| match flag {
-            $(super::$command::Flag::$harmless => Support::NoEffect(""),
-            $(super::$command::Flag::$refused(why) => Support::Refused(why.to_string()),)?)?
-            _ => Support::Works,
-        };
-        (stringify!($command), super::$command::OPTIONS.iter().map(|opt| (support(&opt.id), spelled(opt))).collect())
-    }};
+fn options<F>(syntax: &Syntax<F>) -> (&'static str, Options) {
+    let support = |opt: &Opt<Handling<F>>| match opt.id {
+        Handling::Harmless => Support::NoEffect(""),
+        Handling::Refused(why) => Support::Refused(why.into()),
+        Handling::Own(_) | Handling::Help | Handling::Version | Handling::Clusters => Support::Works,
+    };
+    (syntax.command, syntax.options.iter().map(|opt| (support(opt), spelled(opt))).collect())
 }
 
 fn job_options(table: impl Iterator<Item = &'static JobOption>) -> Options {
@@ -115,17 +114,18 @@ fn dialect_row<T: Table>(command: &str, dialect: &Dialect<T>, unknown: &[Unknown
 fn generated() -> String {
     let mut commands = submitting();
     commands.extend([
-        options!(sacct, Harmless, Refused),
-        options!(sacctmgr, Harmless),
-        options!(scancel, Harmless, Refused),
-        options!(scontrol, Harmless, Refused),
-        ("sdiag", super::sdiag::OPTIONS.iter().map(|opt| (Support::Works, spelled(opt))).collect()),
-        options!(sinfo, Harmless, Refused),
-        options!(sprio, Harmless, Refused),
-        options!(squeue, Harmless, Refused),
-        options!(sreport, Harmless, Refused),
-        options!(sshare, Harmless),
-        options!(sstat, Harmless, Refused),
+        options(&super::sacct::SYNTAX),
+        options(&super::sacctmgr::SYNTAX),
+        options(&super::scancel::SYNTAX),
+        options(&super::scontrol::SYNTAX),
+        options(&super::sdiag::SYNTAX),
+        options(&super::seff::SYNTAX),
+        options(&super::sinfo::SYNTAX),
+        options(&super::sprio::SYNTAX),
+        options(&super::squeue::SYNTAX),
+        options(&super::sreport::SYNTAX),
+        options(&super::sshare::SYNTAX),
+        options(&super::sstat::SYNTAX),
     ]);
     let accounted =
         JOB_FIELDS.iter().filter_map(|field| Some((field.name, field.accounted?.names.to_owned())));

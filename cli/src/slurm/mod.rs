@@ -20,9 +20,9 @@ pub mod srun;
 pub mod sshare;
 pub mod sstat;
 mod submission;
+mod syntax;
 mod test_only;
 
-use std::env;
 use std::fmt::Display;
 use std::io::{self, BufRead, IsTerminal, Read, Write};
 use std::process::ExitCode;
@@ -30,10 +30,9 @@ use std::process::ExitCode;
 use berth_client::Local;
 use berth_proto::{Cause, Change, Refusal, SettingsTable, change, query_request, write_request};
 use berth_slurm::format::Command;
-use berth_slurm::getopt::{Given, Item, Opt, Takes};
 use berth_slurm::refusal::{self, with_detail};
 use berth_slurm::text::{printable, quoted};
-use berth_slurm::values::{ValueError, parse_bool};
+use berth_slurm::values::ValueError;
 use berth_slurm::{SLURM_VERSION, getopt};
 use nix::unistd::{Group, User};
 use tonic::Code;
@@ -194,24 +193,16 @@ fn gid_of(name: &str) -> Result<u32, Error> {
     }
 }
 
-/// The options that these variables set, each named with its option, to go before the command line's.
-fn from_environment<T>(
-    options: &'static [Opt<T>],
-    variables: &'static [(&str, &str)],
-) -> impl Iterator<Item = Result<Item<'static, T>, getopt::Error>> {
-    variables.iter().filter_map(|&(variable, long)| {
-        let opt = options.iter().find(|opt| opt.long == long)?;
-        let value = env::var_os(variable).filter(|value| !value.is_empty())?;
-        let off = opt.takes == Takes::Nothing && parse_bool(&value.to_string_lossy()) == Ok(false);
-        (!off).then_some(Ok(Item::Option(Given { opt, value: Some(value) })))
-    })
+/// Checks the value of `--clusters` with the cluster, and returns its name.
+pub fn require_this_cluster(names: Vec<String>) -> Result<String, Error> {
+    let mut listing = listing::Listing::new(Command::Sacct, "")?;
+    listing.query.clusters = names;
+    listing.visit(query_request::Table::Settings(SettingsTable {}), &[], |_| ())
 }
 
-/// Checks the value of `--clusters` with the cluster, and returns its name.
-pub fn require_this_cluster(names: &str) -> Result<String, Error> {
-    let mut listing = listing::Listing::new(Command::Sacct, "")?;
-    listing.query.clusters = names.split(',').map(str::to_owned).collect();
-    listing.visit(query_request::Table::Settings(SettingsTable {}), &[], |_| ())
+/// For a command that changes something: a change, unlike a query, does not carry the names.
+fn check_clusters(names: &[String]) -> Result<(), Error> {
+    if names.is_empty() { Ok(()) } else { require_this_cluster(names.to_vec()).map(drop) }
 }
 
 /// Asks the cluster for a change, and returns the parts of it that were refused.

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use berth_proto::query_request::Table;
 use berth_proto::{AccountingTable, FieldTest, JobFilter};
 use berth_slurm::format::{Clock, Command, Layout, Units, sacct_layout, sacct_names};
-use berth_slurm::getopt::{Given, Item, Opt, Parser};
+use berth_slurm::getopt::Opt;
 use berth_slurm::hostlist;
 use berth_slurm::text::quoted;
 use berth_slurm::values::{
@@ -15,7 +15,9 @@ use berth_slurm::values::{
 use nix::unistd::getuid;
 
 use super::listing::{Listing, NO_FEDERATION, NO_YAML, filled, list, variable, warn_of_mistyped_accounts};
-use super::{Error, finish, from_environment, gid_of, print, print_version, uid_of};
+use super::syntax::Handling::{self, Clusters, Harmless, Help, Own, Refused, Version};
+use super::syntax::{Given, Line, Syntax, Word};
+use super::{Error, gid_of, print, uid_of};
 
 const HELP: &str = "\
 Usage: sacct [OPTION...]
@@ -98,74 +100,73 @@ pub(super) enum Flag {
     Format,
     Brief,
     Long,
-    Parsable {
-        ends_line: bool,
-    },
+    Parsable { ends_line: bool },
     Delimiter,
     NoHeader,
     Json,
     Units,
     NoConvert,
-    Clusters,
     HelpFormat,
-    Help,
-    Version,
-    /// There is one cluster.
-    Harmless,
-    Refused(&'static str),
 }
 
-pub(super) static OPTIONS: &[Opt<Flag>] = &[
-    Opt::value("jobs", Flag::Jobs).short('j'),
-    Opt::value("starttime", Flag::Since).short('S'),
-    Opt::value("endtime", Flag::Until).short('E'),
-    Opt::value("state", Flag::States).short('s'),
-    Opt::value("user", Flag::User).short('u').also(&["uid"]),
-    Opt::flag("allusers", Flag::AllUsers).short('a'),
-    Opt::value("group", Flag::Group).short('g').also(&["gid"]),
-    Opt::value("accounts", Flag::Account).short('A'),
-    Opt::value("partition", Flag::Partition).short('r'),
-    Opt::value("nodelist", Flag::Nodes).short('N'),
-    Opt::value("name", Flag::Name),
-    Opt::flag("duplicates", Flag::Duplicates).short('D'),
-    Opt::flag("allocations", Flag::Allocations).short('X'),
-    Opt::value("format", Flag::Format).short('o').also(&["fields"]),
-    Opt::flag("brief", Flag::Brief).short('b'),
-    Opt::flag("parsable", Flag::Parsable { ends_line: true }).short('p'),
-    Opt::flag("parsable2", Flag::Parsable { ends_line: false }).short('P'),
-    Opt::value("delimiter", Flag::Delimiter),
-    Opt::flag("noheader", Flag::NoHeader).short('n'),
-    Opt::flag("json", Flag::Json),
-    Opt::value("units", Flag::Units),
-    Opt::flag("noconvert", Flag::NoConvert),
-    Opt::value("clusters", Flag::Clusters).short('M').also(&["cluster"]),
-    Opt::flag("helpformat", Flag::HelpFormat).short('e'),
-    Opt::flag("help", Flag::Help).short('h').also(&["usage"]),
-    Opt::flag("version", Flag::Version).short('V'),
-    Opt::flag("allclusters", Flag::Harmless).short('L'),
-    Opt::flag("local", Flag::Harmless),
-    Opt::value("associations", Flag::Refused(NO_SUCH_FILTER)).short('x'),
-    Opt::flag("batch-script", Flag::Refused(NOT_SERVED)).short('B'),
-    Opt::flag("completion", Flag::Refused(ONE_HISTORY)).short('c'),
-    Opt::value("constraints", Flag::Constraints).short('C'),
-    Opt::flag("env-vars", Flag::Refused(NOT_SERVED)),
-    Opt::flag("federation", Flag::Refused(NO_FEDERATION)),
-    Opt::value("file", Flag::Refused(ONE_HISTORY)).short('f'),
-    Opt::value("flags", Flag::Refused(NO_SUCH_FILTER)).short('F'),
-    Opt::flag("long", Flag::Long).short('l'),
-    Opt::value("ncpus", Flag::Size("cpus")).short('I'),
-    Opt::value("nnodes", Flag::Size("accounted_nodes")).short('i'),
-    Opt::value("qos", Flag::Qos).short('q'),
-    Opt::value("reason", Flag::Reasons).short('R'),
-    Opt::value("timelimit-max", Flag::MostLimit).short('K'),
-    Opt::value("timelimit-min", Flag::LeastLimit).short('k'),
-    Opt::flag("truncate", Flag::Truncate).short('T'),
-    Opt::flag("use-local-uid", Flag::Harmless),
-    Opt::flag("verbose", Flag::Harmless).short('v'),
-    Opt::value("wckeys", Flag::Refused("keys are not tracked")).short('W'),
-    Opt::optional("whole-hetjob", Flag::Refused("berth has no heterogeneous jobs")),
-    Opt::flag("yaml", Flag::Refused(NO_YAML)),
+static OPTIONS: &[Opt<Handling<Flag>>] = &[
+    Opt::value("jobs", Own(Flag::Jobs)).short('j'),
+    Opt::value("starttime", Own(Flag::Since)).short('S'),
+    Opt::value("endtime", Own(Flag::Until)).short('E'),
+    Opt::value("state", Own(Flag::States)).short('s'),
+    Opt::value("user", Own(Flag::User)).short('u').also(&["uid"]),
+    Opt::flag("allusers", Own(Flag::AllUsers)).short('a'),
+    Opt::value("group", Own(Flag::Group)).short('g').also(&["gid"]),
+    Opt::value("accounts", Own(Flag::Account)).short('A'),
+    Opt::value("partition", Own(Flag::Partition)).short('r'),
+    Opt::value("nodelist", Own(Flag::Nodes)).short('N'),
+    Opt::value("name", Own(Flag::Name)),
+    Opt::flag("duplicates", Own(Flag::Duplicates)).short('D'),
+    Opt::flag("allocations", Own(Flag::Allocations)).short('X'),
+    Opt::value("format", Own(Flag::Format)).short('o').also(&["fields"]),
+    Opt::flag("brief", Own(Flag::Brief)).short('b'),
+    Opt::flag("parsable", Own(Flag::Parsable { ends_line: true })).short('p'),
+    Opt::flag("parsable2", Own(Flag::Parsable { ends_line: false })).short('P'),
+    Opt::value("delimiter", Own(Flag::Delimiter)),
+    Opt::flag("noheader", Own(Flag::NoHeader)).short('n'),
+    Opt::flag("json", Own(Flag::Json)),
+    Opt::value("units", Own(Flag::Units)),
+    Opt::flag("noconvert", Own(Flag::NoConvert)),
+    Opt::value("clusters", Clusters).short('M').also(&["cluster"]),
+    Opt::flag("helpformat", Own(Flag::HelpFormat)).short('e'),
+    Opt::flag("help", Help).short('h').also(&["usage"]),
+    Opt::flag("version", Version).short('V'),
+    Opt::flag("allclusters", Harmless).short('L'),
+    Opt::flag("local", Harmless),
+    Opt::value("associations", Refused(NO_SUCH_FILTER)).short('x'),
+    Opt::flag("batch-script", Refused(NOT_SERVED)).short('B'),
+    Opt::flag("completion", Refused(ONE_HISTORY)).short('c'),
+    Opt::value("constraints", Own(Flag::Constraints)).short('C'),
+    Opt::flag("env-vars", Refused(NOT_SERVED)),
+    Opt::flag("federation", Refused(NO_FEDERATION)),
+    Opt::value("file", Refused(ONE_HISTORY)).short('f'),
+    Opt::value("flags", Refused(NO_SUCH_FILTER)).short('F'),
+    Opt::flag("long", Own(Flag::Long)).short('l'),
+    Opt::value("ncpus", Own(Flag::Size("cpus"))).short('I'),
+    Opt::value("nnodes", Own(Flag::Size("accounted_nodes"))).short('i'),
+    Opt::value("qos", Own(Flag::Qos)).short('q'),
+    Opt::value("reason", Own(Flag::Reasons)).short('R'),
+    Opt::value("timelimit-max", Own(Flag::MostLimit)).short('K'),
+    Opt::value("timelimit-min", Own(Flag::LeastLimit)).short('k'),
+    Opt::flag("truncate", Own(Flag::Truncate)).short('T'),
+    Opt::flag("use-local-uid", Harmless),
+    Opt::flag("verbose", Harmless).short('v'),
+    Opt::value("wckeys", Refused("keys are not tracked")).short('W'),
+    Opt::optional("whole-hetjob", Refused("berth has no heterogeneous jobs")),
+    Opt::flag("yaml", Refused(NO_YAML)),
 ];
+
+pub(super) static SYNTAX: Syntax<Flag> = Syntax {
+    command: "sacct",
+    help: HELP,
+    options: OPTIONS,
+    variables: &[("SACCT_FEDERATION", "federation")],
+};
 
 /// Options that take lists add to what came before.
 #[derive(Default)]
@@ -185,23 +186,20 @@ struct Request {
 }
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
-    finish(Command::Sacct.name(), run(args))
+    SYNTAX.run(args, run)
 }
 
-fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
+fn run(line: Line<Flag>) -> Result<ExitCode, Error> {
     let mut listing = Listing::new(Command::Sacct, "Problem talking to the database: ")?;
     let mut request = Request::default();
-    for item in
-        from_environment(OPTIONS, &[("SACCT_FEDERATION", "federation")]).chain(Parser::new(OPTIONS, args))
-    {
-        match item? {
-            Item::Option(given) => match given.opt.id {
-                Flag::Help => return print(HELP),
+    listing.query.clusters = line.clusters;
+    for word in line.words {
+        match word {
+            Word::Option(flag, given) => match flag {
                 Flag::HelpFormat => return print(field_list()),
-                Flag::Version => return print_version(),
-                _ => request.set(&given, &mut listing)?,
+                _ => request.set(flag, &given, &mut listing)?,
             },
-            Item::Operand(word) => return Err(Error::new(format!("Unknown arguments: {}", word.display()))),
+            Word::Operand(word) => return Err(Error::new(format!("Unknown arguments: {}", word.display()))),
         }
     }
     if listing.json {
@@ -220,12 +218,12 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
 }
 
 impl Request {
-    fn set(&mut self, given: &Given<Flag>, listing: &mut Listing) -> Result<(), Error> {
+    fn set(&mut self, flag: Flag, given: &Given<Flag>, listing: &mut Listing) -> Result<(), Error> {
         let text = given.text();
         let ids = |id_of: fn(&str) -> Result<u32, Error>| {
             list(given)?.iter().map(|name| id_of(name)).collect::<Result<Vec<_>, _>>()
         };
-        match given.opt.id {
+        match flag {
             Flag::Jobs => filled(given, hostlist::split(&text).map(str::to_owned).collect())?
                 .iter()
                 .try_for_each(|job| self.add_job(job))?,
@@ -269,9 +267,7 @@ impl Request {
             Flag::NoConvert if listing.style.units == Units::default() => {
                 (listing.style.units, listing.style.unconverted) = (Units::MEGABYTES, true);
             }
-            Flag::Clusters => listing.query.clusters = list(given)?,
-            Flag::Refused(why) => return Err(Error::unsupported(given.opt.long, why)),
-            Flag::NoConvert | Flag::Harmless | Flag::Help | Flag::HelpFormat | Flag::Version => {}
+            Flag::NoConvert | Flag::HelpFormat => {}
         }
         Ok(())
     }

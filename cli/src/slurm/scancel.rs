@@ -6,17 +6,16 @@ use std::mem::take;
 use std::process::ExitCode;
 
 use berth_proto::{Cause, JobFilter, JobRef, Reach, SignalJobs, StepRef, StopSteps, change};
-use berth_slurm::getopt::{Given, Item, Opt, Parser};
+use berth_slurm::getopt::Opt;
 use berth_slurm::text::printable;
 use berth_slurm::values::{
     ValueError, format_job_ref, parse_job_refs, parse_job_states, parse_signal, parse_step_ref, split_list,
 };
 use berth_slurm::{hostlist, input, refusal};
 
-use super::{
-    Error, find, finish, from_environment, print, print_version, read_line, require_this_cluster,
-    send_change, uid_of,
-};
+use super::syntax::Handling::{self, Clusters, Harmless, Help, Own, Refused, Version};
+use super::syntax::{Given, Line, Syntax, Word};
+use super::{Error, check_clusters, find, read_line, send_change, uid_of};
 
 const COMMAND: &str = "scancel";
 
@@ -61,38 +60,35 @@ pub(super) enum Flag {
     Full,
     Verbose,
     Quiet,
-    Help,
-    Version,
-    Clusters,
-    /// A cancellation always goes through the controllers, and there are no burst buffers.
-    Harmless,
-    Refused(&'static str),
 }
 
-pub(super) static OPTIONS: &[Opt<Flag>] = &[
-    Opt::value("account", Flag::Account).short('A'),
-    Opt::value("name", Flag::Name).short('n').also(&["jobname"]),
-    Opt::value("partition", Flag::Partition).short('p'),
-    Opt::value("state", Flag::State).short('t'),
-    Opt::value("user", Flag::User).short('u'),
-    Opt::flag("me", Flag::Me),
-    Opt::value("nodelist", Flag::Nodes).short('w'),
-    Opt::flag("verbose", Flag::Verbose).short('v'),
-    Opt::flag("quiet", Flag::Quiet).short('Q'),
-    Opt::flag("help", Flag::Help).also(&["usage"]),
-    Opt::flag("version", Flag::Version).short('V'),
-    Opt::value("clusters", Flag::Clusters).short('M').also(&["cluster"]),
-    Opt::flag("batch", Flag::Batch).short('b'),
-    Opt::flag("ctld", Flag::Harmless),
-    Opt::flag("full", Flag::Full).short('f'),
-    Opt::flag("hurry", Flag::Harmless).short('H'),
-    Opt::flag("interactive", Flag::Interactive).short('i'),
-    Opt::value("qos", Flag::Qos).short('q'),
-    Opt::value("reservation", Flag::Reservation).short('R'),
-    Opt::value("sibling", Flag::Refused("berth has no federation")),
-    Opt::value("signal", Flag::Signal).short('s'),
-    Opt::value("wckey", Flag::Wckey),
+static OPTIONS: &[Opt<Handling<Flag>>] = &[
+    Opt::value("account", Own(Flag::Account)).short('A'),
+    Opt::value("name", Own(Flag::Name)).short('n').also(&["jobname"]),
+    Opt::value("partition", Own(Flag::Partition)).short('p'),
+    Opt::value("state", Own(Flag::State)).short('t'),
+    Opt::value("user", Own(Flag::User)).short('u'),
+    Opt::flag("me", Own(Flag::Me)),
+    Opt::value("nodelist", Own(Flag::Nodes)).short('w'),
+    Opt::flag("verbose", Own(Flag::Verbose)).short('v'),
+    Opt::flag("quiet", Own(Flag::Quiet)).short('Q'),
+    Opt::flag("help", Help).also(&["usage"]),
+    Opt::flag("version", Version).short('V'),
+    Opt::value("clusters", Clusters).short('M').also(&["cluster"]),
+    Opt::flag("batch", Own(Flag::Batch)).short('b'),
+    Opt::flag("ctld", Harmless),
+    Opt::flag("full", Own(Flag::Full)).short('f'),
+    Opt::flag("hurry", Harmless).short('H'),
+    Opt::flag("interactive", Own(Flag::Interactive)).short('i'),
+    Opt::value("qos", Own(Flag::Qos)).short('q'),
+    Opt::value("reservation", Own(Flag::Reservation)).short('R'),
+    Opt::value("sibling", Refused("berth has no federation")),
+    Opt::value("signal", Own(Flag::Signal)).short('s'),
+    Opt::value("wckey", Own(Flag::Wckey)),
 ];
+
+pub(super) static SYNTAX: Syntax<Flag> =
+    Syntax { command: COMMAND, help: HELP, options: OPTIONS, variables: &VARIABLES };
 
 /// Variables, each with the option that it sets.
 const VARIABLES: [(&str, &str); 12] = [
@@ -125,19 +121,16 @@ struct Request {
 }
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
-    finish(COMMAND, run(args))
+    SYNTAX.run(args, run)
 }
 
-fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
+fn run(line: Line<Flag>) -> Result<ExitCode, Error> {
+    check_clusters(&line.clusters)?;
     let mut request = Request::default();
-    for item in from_environment(OPTIONS, &VARIABLES).chain(Parser::new(OPTIONS, args)) {
-        match item? {
-            Item::Option(given) => match given.opt.id {
-                Flag::Help => return print(HELP),
-                Flag::Version => return print_version(),
-                _ => request.apply(&given)?,
-            },
-            Item::Operand(word) => request.add_jobs(&word.to_string_lossy())?,
+    for word in line.words {
+        match word {
+            Word::Option(flag, given) => request.apply(flag, &given)?,
+            Word::Operand(word) => request.add_jobs(&word.to_string_lossy())?,
         }
     }
     if request.matches_nothing {
@@ -176,14 +169,14 @@ fn confirms(question: &str) -> Result<bool, Error> {
 }
 
 impl Request {
-    fn apply(&mut self, given: &Given<Flag>) -> Result<(), Error> {
+    fn apply(&mut self, flag: Flag, given: &Given<Flag>) -> Result<(), Error> {
         let (filter, text) = (&mut self.filter, given.text());
         // An unset shell variable must not widen a cancellation to every job.
         let empty = || Error::new(format!("--{} names nothing", given.opt.long));
         let some = |items: Vec<String>| if items.is_empty() { Err(empty()) } else { Ok(items) };
         let one = || some(Some(text.to_string()).filter(|text| !text.is_empty()).into_iter().collect());
         let list = || some(split_list(&text).map(String::from).collect());
-        match given.opt.id {
+        match flag {
             Flag::Account => filter.accounts = one()?,
             Flag::Qos => filter.qos = one()?,
             Flag::Reservation => filter.reservations = one()?,
@@ -208,9 +201,6 @@ impl Request {
             Flag::Interactive => self.interactive = true,
             Flag::Verbose => self.verbose = true,
             Flag::Quiet => self.verbose = false,
-            Flag::Clusters => drop(require_this_cluster(&text)?),
-            Flag::Refused(why) => return Err(Error::unsupported(given.opt.long, why)),
-            Flag::Harmless | Flag::Help | Flag::Version => {}
         }
         Ok(())
     }

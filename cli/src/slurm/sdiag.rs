@@ -8,14 +8,16 @@ use std::process::ExitCode;
 use berth_proto::query_request::Table;
 use berth_proto::{Calls, Statistics, StatisticsTable};
 use berth_slurm::format::Command;
-use berth_slurm::getopt::{Item, Opt, Parser};
+use berth_slurm::getopt::Opt;
 use berth_slurm::text::printable;
 use jiff::Timestamp;
 use nix::unistd::User;
 use serde_json::{Value, json};
 
-use super::listing::{Listing, list, print_json, unrecognized};
-use super::{Error, finish, from_environment, print, print_version};
+use super::listing::{Listing, print_json, unrecognized};
+use super::syntax::Handling::{self, Clusters, Help, Own, Version};
+use super::syntax::{Line, Syntax, Word};
+use super::{Error, print};
 
 const HELP: &str = "\
 Usage: sdiag [OPTION...]
@@ -41,44 +43,41 @@ pub(super) enum Flag {
     Sort(Rank),
     Reset,
     Json,
-    Clusters,
-    Help,
-    Version,
 }
 
-pub(super) static OPTIONS: &[Opt<Flag>] = &[
-    Opt::flag("all", Flag::All).short('a'),
-    Opt::flag("sort-by-id", Flag::Sort(|_| 0)).short('i'),
-    Opt::flag("sort-by-time", Flag::Sort(|calls| calls.total_us)).short('t'),
-    Opt::flag("sort-by-time2", Flag::Sort(mean_us)).short('T'),
-    Opt::flag("reset", Flag::Reset).short('r'),
-    Opt::flag("json", Flag::Json),
-    Opt::value("cluster", Flag::Clusters).short('M').also(&["clusters"]),
-    Opt::flag("help", Flag::Help).short('h').also(&["usage"]),
-    Opt::flag("version", Flag::Version).short('V'),
+static OPTIONS: &[Opt<Handling<Flag>>] = &[
+    Opt::flag("all", Own(Flag::All)).short('a'),
+    Opt::flag("sort-by-id", Own(Flag::Sort(|_| 0))).short('i'),
+    Opt::flag("sort-by-time", Own(Flag::Sort(|calls| calls.total_us))).short('t'),
+    Opt::flag("sort-by-time2", Own(Flag::Sort(mean_us))).short('T'),
+    Opt::flag("reset", Own(Flag::Reset)).short('r'),
+    Opt::flag("json", Own(Flag::Json)),
+    Opt::value("cluster", Clusters).short('M').also(&["clusters"]),
+    Opt::flag("help", Help).short('h').also(&["usage"]),
+    Opt::flag("version", Version).short('V'),
 ];
 
+pub(super) static SYNTAX: Syntax<Flag> =
+    Syntax { command: "sdiag", help: HELP, options: OPTIONS, variables: &[("SLURM_CLUSTERS", "cluster")] };
+
 pub fn main(args: Vec<OsString>) -> ExitCode {
-    finish("sdiag", run(args))
+    SYNTAX.run(args, run)
 }
 
-fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
+fn run(line: Line<Flag>) -> Result<ExitCode, Error> {
     let mut listing = Listing::new(Command::Scontrol, "slurm_get_statistics: ")?;
     let (mut rank, mut reset): (Rank, _) = (|calls| calls.count, false);
-    for item in from_environment(OPTIONS, &[("SLURM_CLUSTERS", "cluster")]).chain(Parser::new(OPTIONS, args))
-    {
-        let given = match item? {
-            Item::Option(given) => given,
-            Item::Operand(word) => return Err(unrecognized(&word)),
+    listing.query.clusters = line.clusters;
+    for word in line.words {
+        let flag = match word {
+            Word::Option(flag, _) => flag,
+            Word::Operand(word) => return Err(unrecognized(&word)),
         };
-        match given.opt.id {
+        match flag {
             Flag::All => reset = false,
             Flag::Sort(by) => rank = by,
             Flag::Reset => reset = true,
             Flag::Json => listing.json = true,
-            Flag::Clusters => listing.query.clusters = list(&given)?,
-            Flag::Help => return print(HELP),
-            Flag::Version => return print_version(),
         }
     }
     (listing.query.table, listing.query.stale) = (Some(Table::Statistics(StatisticsTable { reset })), true);

@@ -1,5 +1,6 @@
 //! `seff`: how much of what it was given a job has used.
 
+use std::convert::Infallible;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
@@ -7,12 +8,24 @@ use berth_proto::query_request::Table;
 use berth_proto::{AccountingTable, JobFilter};
 use berth_slurm::fields::Value;
 use berth_slurm::format::{Command, Record};
+use berth_slurm::getopt::Opt;
 use berth_slurm::values::{format_elapsed, parse_job_ref};
 
+use super::Error;
 use super::listing::{Listing, flush};
-use super::{Error, finish, print, print_version};
+use super::syntax::{Handling, Line, Syntax, Word};
 
-const USAGE: &str = "Usage: seff JOB\nShows how much of its CPUs and memory a job has used.";
+pub(super) static SYNTAX: Syntax<Infallible> = Syntax {
+    command: "seff",
+    help: "Usage: seff [-M CLUSTER] JOB\nShows how much of its CPUs and memory a job has used.",
+    options: &[
+        Opt::value("clusters", Handling::Clusters).short('M').also(&["cluster"]),
+        Opt::flag("help", Handling::Help).short('h'),
+        Opt::flag("version", Handling::Version).short('V'),
+    ],
+    variables: &[],
+};
+
 const HEAD: &str =
     "Job ID: {raw_id}\n{Array Job ID: ?array_id}{_?tasks?\n}Cluster: {cluster}\nUser/Group: {user}/{group}\n";
 const FIGURES: [&str; 9] = [
@@ -28,17 +41,14 @@ const FIGURES: [&str; 9] = [
 ];
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
-    finish("seff", run(&args))
+    SYNTAX.run(args, run)
 }
 
-fn run(args: &[OsString]) -> Result<ExitCode, Error> {
-    let [word] = args else { return Err(Error::new("name one job: seff JOB")) };
-    let job = match &*word.to_string_lossy() {
-        "-h" | "--help" => return print(USAGE),
-        "-V" | "--version" => return print_version(),
-        text => parse_job_ref(text)?,
-    };
+fn run(line: Line<Infallible>) -> Result<ExitCode, Error> {
+    let [Word::Operand(word)] = &line.words[..] else { return Err(Error::new("name one job: seff JOB")) };
+    let job = parse_job_ref(&word.to_string_lossy())?;
     let (head, mut listing) = (Record::new(HEAD), Listing::new(Command::Sacct, "")?);
+    listing.query.clusters = line.clusters;
     let (id, is_task) = (job.id, !job.tasks.is_empty());
     listing.query.columns = [head.fields(), FIGURES.map(String::from).into()].concat();
     listing.query.filter = Some(JobFilter { jobs: vec![job], ..JobFilter::default() });

@@ -7,7 +7,7 @@ use berth_proto::query_request::Table;
 use berth_proto::{Names, NodeCondition, NodeConditions, NodeGroupsTable, Rows, SortKey};
 use berth_slurm::fields::Value;
 use berth_slurm::format::{Command, Layout, SINFO};
-use berth_slurm::getopt::{Given, Item, Opt, Parser};
+use berth_slurm::getopt::Opt;
 use berth_slurm::hostlist;
 use berth_slurm::text::suggest;
 use berth_slurm::values::{parse_number, split_list};
@@ -15,7 +15,9 @@ use berth_slurm::values::{parse_number, split_list};
 use super::listing::{
     Format, Listing, NO_FEDERATION, NO_YAML, filled, flush, flush_if_full, list, unrecognized, variable,
 };
-use super::{Error, finish, from_environment, print, print_version};
+use super::syntax::Handling::{self, Clusters, Harmless, Help, Own, Refused, Version};
+use super::syntax::{Given, Line, Syntax, Word};
+use super::{Error, print};
 
 const HELP: &str = "\
 Usage: sinfo [OPTION...]
@@ -61,43 +63,40 @@ pub(super) enum Flag {
     NoHeader,
     Json,
     Iterate,
-    Clusters,
-    Help,
-    Version,
-    /// No partition is hidden, there is one cluster, and no size has a unit.
-    Harmless,
-    Refused(&'static str),
 }
 
-pub(super) static OPTIONS: &[Opt<Flag>] = &[
-    Opt::value("partition", Flag::Partition).short('p'),
-    Opt::value("nodes", Flag::Nodes).short('n'),
-    Opt::value("states", Flag::States).short('t'),
-    Opt::flag("responding", Flag::Only(NodeCondition::Responding)).short('r'),
-    Opt::flag("dead", Flag::Only(NodeCondition::NotResponding)).short('d'),
-    Opt::flag("Node", Flag::PerNode).short('N'),
-    Opt::flag("summarize", Flag::Summarize).short('s'),
-    Opt::flag("list-reasons", Flag::Reasons).short('R'),
-    Opt::flag("long", Flag::Long).short('l'),
-    Opt::flag("exact", Flag::Exact).short('e'),
-    Opt::value("format", Flag::Letters).short('o'),
-    Opt::value("Format", Flag::Names).short('O'),
-    Opt::value("sort", Flag::Sort).short('S'),
-    Opt::flag("noheader", Flag::NoHeader).short('h'),
-    Opt::flag("json", Flag::Json),
-    Opt::value("iterate", Flag::Iterate).short('i'),
-    Opt::value("clusters", Flag::Clusters).short('M').also(&["cluster"]),
-    Opt::flag("help", Flag::Help).also(&["usage"]),
-    Opt::flag("version", Flag::Version).short('V'),
-    Opt::flag("all", Flag::Harmless).short('a'),
-    Opt::flag("hide", Flag::Harmless),
-    Opt::flag("local", Flag::Harmless),
-    Opt::flag("noconvert", Flag::Harmless),
-    Opt::flag("federation", Flag::Refused(NO_FEDERATION)),
-    Opt::flag("yaml", Flag::Refused(NO_YAML)),
-    Opt::flag("reservation", Flag::Reservations).short('T'),
-    Opt::flag("verbose", Flag::Harmless).short('v'),
+static OPTIONS: &[Opt<Handling<Flag>>] = &[
+    Opt::value("partition", Own(Flag::Partition)).short('p'),
+    Opt::value("nodes", Own(Flag::Nodes)).short('n'),
+    Opt::value("states", Own(Flag::States)).short('t'),
+    Opt::flag("responding", Own(Flag::Only(NodeCondition::Responding))).short('r'),
+    Opt::flag("dead", Own(Flag::Only(NodeCondition::NotResponding))).short('d'),
+    Opt::flag("Node", Own(Flag::PerNode)).short('N'),
+    Opt::flag("summarize", Own(Flag::Summarize)).short('s'),
+    Opt::flag("list-reasons", Own(Flag::Reasons)).short('R'),
+    Opt::flag("long", Own(Flag::Long)).short('l'),
+    Opt::flag("exact", Own(Flag::Exact)).short('e'),
+    Opt::value("format", Own(Flag::Letters)).short('o'),
+    Opt::value("Format", Own(Flag::Names)).short('O'),
+    Opt::value("sort", Own(Flag::Sort)).short('S'),
+    Opt::flag("noheader", Own(Flag::NoHeader)).short('h'),
+    Opt::flag("json", Own(Flag::Json)),
+    Opt::value("iterate", Own(Flag::Iterate)).short('i'),
+    Opt::value("clusters", Clusters).short('M').also(&["cluster"]),
+    Opt::flag("help", Help).also(&["usage"]),
+    Opt::flag("version", Version).short('V'),
+    Opt::flag("all", Harmless).short('a'),
+    Opt::flag("hide", Harmless),
+    Opt::flag("local", Harmless),
+    Opt::flag("noconvert", Harmless),
+    Opt::flag("federation", Refused(NO_FEDERATION)),
+    Opt::flag("yaml", Refused(NO_YAML)),
+    Opt::flag("reservation", Own(Flag::Reservations)).short('T'),
+    Opt::flag("verbose", Harmless).short('v'),
 ];
+
+pub(super) static SYNTAX: Syntax<Flag> =
+    Syntax { command: "sinfo", help: HELP, options: OPTIONS, variables: VARIABLES };
 
 /// Variables, each with the option that it sets.
 const VARIABLES: &[(&str, &str)] = &[
@@ -139,20 +138,17 @@ struct Request {
 }
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
-    finish(Command::Sinfo.name(), run(args))
+    SYNTAX.run(args, run)
 }
 
-fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
+fn run(line: Line<Flag>) -> Result<ExitCode, Error> {
     let mut listing = Listing::new(Command::Sinfo, "slurm_load_partitions: ")?;
     let mut request = Request::default();
-    for item in from_environment(OPTIONS, VARIABLES).chain(Parser::new(OPTIONS, args)) {
-        match item? {
-            Item::Option(given) => match given.opt.id {
-                Flag::Help => return print(HELP),
-                Flag::Version => return print_version(),
-                _ => request.set(&given, &mut listing)?,
-            },
-            Item::Operand(word) => return Err(unrecognized(&word)),
+    listing.query.clusters = line.clusters;
+    for word in line.words {
+        match word {
+            Word::Option(flag, given) => request.set(flag, &given, &mut listing)?,
+            Word::Operand(word) => return Err(unrecognized(&word)),
         }
     }
     if request.reservations {
@@ -183,9 +179,9 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
 }
 
 impl Request {
-    fn set(&mut self, given: &Given<Flag>, listing: &mut Listing) -> Result<(), Error> {
+    fn set(&mut self, flag: Flag, given: &Given<Flag>, listing: &mut Listing) -> Result<(), Error> {
         let text = given.text();
-        match given.opt.id {
+        match flag {
             Flag::Partition => self.table.partitions = list(given)?,
             Flag::Nodes => self.table.nodes = filled(given, hostlist::expand(&text)?)?,
             Flag::States => self.states = Some(text.into_owned()),
@@ -204,9 +200,6 @@ impl Request {
             Flag::NoHeader => listing.no_header = true,
             Flag::Json => listing.json = true,
             Flag::Iterate => listing.iterate_s = Some(parse_number(&text, 1..=u32::MAX)?),
-            Flag::Clusters => listing.query.clusters = list(given)?,
-            Flag::Refused(why) => return Err(Error::unsupported(given.opt.long, why)),
-            Flag::Harmless | Flag::Help | Flag::Version => {}
         }
         Ok(())
     }

@@ -7,11 +7,13 @@ use berth_proto::query_request::Table;
 use berth_proto::{JobFilter, PrioritiesTable, SettingsTable};
 use berth_slurm::fields::Value;
 use berth_slurm::format::{Command, Layout, SPRIO};
-use berth_slurm::getopt::{Item, Opt, Parser};
+use berth_slurm::getopt::Opt;
 use berth_slurm::values::{parse_job_refs, split_list};
 
 use super::listing::{Listing, NO_FEDERATION, flush, list, unrecognized};
-use super::{Error, finish, from_environment, print, print_version, uid_of};
+use super::syntax::Handling::{self, Clusters, Harmless, Help, Own, Refused, Version};
+use super::syntax::{Line, Syntax, Word};
+use super::{Error, print, uid_of};
 
 const HELP: &str = "\
 Usage: sprio [OPTION...]
@@ -57,33 +59,30 @@ pub(super) enum Flag {
     Sort,
     NoHeader,
     Json,
-    Clusters,
-    Help,
-    Version,
-    /// There is no other cluster.
-    Harmless,
-    Refused(&'static str),
 }
 
-pub(super) static OPTIONS: &[Opt<Flag>] = &[
-    Opt::optional("jobs", Flag::Jobs).short('j'),
-    Opt::value("user", Flag::Users).short('u').also(&["users"]),
-    Opt::value("partition", Flag::Partitions).short('p'),
-    Opt::flag("long", Flag::Long).short('l'),
-    Opt::flag("norm", Flag::Norm).short('n'),
-    Opt::flag("weights", Flag::Weights).short('w'),
-    Opt::value("format", Flag::Format).short('o'),
-    Opt::value("sort", Flag::Sort).short('S'),
-    Opt::flag("noheader", Flag::NoHeader).short('h'),
-    Opt::flag("json", Flag::Json),
-    Opt::value("clusters", Flag::Clusters).short('M').also(&["cluster"]),
-    Opt::flag("help", Flag::Help).also(&["usage"]),
-    Opt::flag("version", Flag::Version).short('V'),
-    Opt::flag("local", Flag::Harmless),
-    Opt::flag("federation", Flag::Refused(NO_FEDERATION)),
-    Opt::flag("sibling", Flag::Refused(NO_FEDERATION)),
-    Opt::flag("verbose", Flag::Harmless).short('v'),
+static OPTIONS: &[Opt<Handling<Flag>>] = &[
+    Opt::optional("jobs", Own(Flag::Jobs)).short('j'),
+    Opt::value("user", Own(Flag::Users)).short('u').also(&["users"]),
+    Opt::value("partition", Own(Flag::Partitions)).short('p'),
+    Opt::flag("long", Own(Flag::Long)).short('l'),
+    Opt::flag("norm", Own(Flag::Norm)).short('n'),
+    Opt::flag("weights", Own(Flag::Weights)).short('w'),
+    Opt::value("format", Own(Flag::Format)).short('o'),
+    Opt::value("sort", Own(Flag::Sort)).short('S'),
+    Opt::flag("noheader", Own(Flag::NoHeader)).short('h'),
+    Opt::flag("json", Own(Flag::Json)),
+    Opt::value("clusters", Clusters).short('M').also(&["cluster"]),
+    Opt::flag("help", Help).also(&["usage"]),
+    Opt::flag("version", Version).short('V'),
+    Opt::flag("local", Harmless),
+    Opt::flag("federation", Refused(NO_FEDERATION)),
+    Opt::flag("sibling", Refused(NO_FEDERATION)),
+    Opt::flag("verbose", Harmless).short('v'),
 ];
+
+pub(super) static SYNTAX: Syntax<Flag> =
+    Syntax { command: "sprio", help: HELP, options: OPTIONS, variables: VARIABLES };
 
 const VARIABLES: &[(&str, &str)] = &[
     ("SPRIO_FEDERATION", "federation"),
@@ -103,22 +102,23 @@ struct Request {
 }
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
-    finish(Command::Sprio.name(), run(args))
+    SYNTAX.run(args, run)
 }
 
-fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
+fn run(line: Line<Flag>) -> Result<ExitCode, Error> {
     let (mut listing, mut request, mut sort) =
         (Listing::new(Command::Sprio, LEAD)?, Request::default(), String::new());
-    for item in from_environment(OPTIONS, VARIABLES).chain(Parser::new(OPTIONS, args)) {
-        let given = match item? {
-            Item::Option(given) => given,
-            Item::Operand(word) if request.takes_jobs => {
+    listing.query.clusters = line.clusters;
+    for word in line.words {
+        let (flag, given) = match word {
+            Word::Option(flag, given) => (flag, given),
+            Word::Operand(word) if request.takes_jobs => {
                 request.filter.jobs.extend(parse_job_refs(&word.to_string_lossy())?);
                 continue;
             }
-            Item::Operand(word) => return Err(unrecognized(&word)),
+            Word::Operand(word) => return Err(unrecognized(&word)),
         };
-        match given.opt.id {
+        match flag {
             Flag::Jobs if given.value.is_none() => request.takes_jobs = true,
             Flag::Jobs => request.filter.jobs.extend(parse_job_refs(&given.text())?),
             Flag::Users => {
@@ -133,11 +133,6 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
             Flag::Sort => sort = given.text().into(),
             Flag::NoHeader => listing.no_header = true,
             Flag::Json => listing.json = true,
-            Flag::Clusters => listing.query.clusters = list(&given)?,
-            Flag::Help => return print(HELP),
-            Flag::Version => return print_version(),
-            Flag::Harmless => {}
-            Flag::Refused(why) => return Err(Error::unsupported(given.opt.long, why)),
         }
     }
     let order = split_list(&sort).map(|item| SPRIO.order(item)).collect::<Result<_, _>>()?;

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use berth_proto::query_request::Table;
 use berth_proto::{JobFilter, JobState, QueueTable, SortKey};
 use berth_slurm::format::{Command, Layout, SQUEUE, Units};
-use berth_slurm::getopt::{Given, Item, Opt, Parser};
+use berth_slurm::getopt::Opt;
 use berth_slurm::hostlist;
 use berth_slurm::values::{parse_job_refs, parse_job_states, parse_number, parse_step_ref, split_list};
 use nix::unistd::{gethostname, getuid};
@@ -14,7 +14,9 @@ use nix::unistd::{gethostname, getuid};
 use super::listing::{
     Format, Listing, NO_FEDERATION, NO_YAML, filled, list, unrecognized, variable, warn_of_mistyped_accounts,
 };
-use super::{Error, finish, from_environment, print, print_version, uid_of};
+use super::syntax::Handling::{self, Clusters, Harmless, Help, Own, Refused, Version};
+use super::syntax::{Given, Line, Syntax, Word};
+use super::{Error, uid_of};
 
 const HELP: &str = "\
 Usage: squeue [OPTION...]
@@ -82,51 +84,48 @@ pub(super) enum Flag {
     Json,
     NoConvert,
     Iterate,
-    Clusters,
-    Help,
-    Version,
-    /// No partition is hidden, and there is one cluster.
-    Harmless,
-    Refused(&'static str),
 }
 
-pub(super) static OPTIONS: &[Opt<Flag>] = &[
-    Opt::value("account", Flag::Account).short('A').also(&["accounts"]),
-    Opt::optional("jobs", Flag::Jobs).short('j'),
-    Opt::value("name", Flag::Name).short('n'),
-    Opt::value("partition", Flag::Partition).short('p').also(&["partitions"]),
-    Opt::value("states", Flag::States).short('t'),
-    Opt::value("user", Flag::User).short('u').also(&["users"]),
-    Opt::flag("me", Flag::Me),
-    Opt::value("nodelist", Flag::Nodes).short('w').also(&["nodes"]),
-    Opt::value("format", Flag::Letters).short('o'),
-    Opt::value("Format", Flag::Names).short('O'),
-    Opt::flag("long", Flag::Long).short('l'),
-    Opt::flag("start", Flag::Start),
-    Opt::value("sort", Flag::Sort).short('S'),
-    Opt::flag("array", Flag::Array).short('r'),
-    Opt::flag("priority", Flag::Priority).short('P'),
-    Opt::flag("noheader", Flag::NoHeader).short('h'),
-    Opt::flag("json", Flag::Json),
-    Opt::flag("noconvert", Flag::NoConvert),
-    Opt::value("iterate", Flag::Iterate).short('i'),
-    Opt::value("clusters", Flag::Clusters).short('M').also(&["cluster"]),
-    Opt::flag("help", Flag::Help).also(&["usage"]),
-    Opt::flag("version", Flag::Version).short('V'),
-    Opt::flag("all", Flag::Harmless).short('a'),
-    Opt::flag("hide", Flag::Harmless),
-    Opt::flag("local", Flag::Harmless),
-    Opt::flag("array-unique", Flag::Array),
-    Opt::flag("only-job-state", Flag::Harmless),
-    Opt::flag("federation", Flag::Refused(NO_FEDERATION)),
-    Opt::flag("sibling", Flag::Refused(NO_FEDERATION)),
-    Opt::flag("yaml", Flag::Refused(NO_YAML)),
-    Opt::value("licenses", Flag::Licenses).short('L'),
-    Opt::value("qos", Flag::Qos).short('q'),
-    Opt::value("reservation", Flag::Reservation).short('R'),
-    Opt::optional("steps", Flag::Steps).short('s'),
-    Opt::flag("verbose", Flag::Harmless).short('v'),
+static OPTIONS: &[Opt<Handling<Flag>>] = &[
+    Opt::value("account", Own(Flag::Account)).short('A').also(&["accounts"]),
+    Opt::optional("jobs", Own(Flag::Jobs)).short('j'),
+    Opt::value("name", Own(Flag::Name)).short('n'),
+    Opt::value("partition", Own(Flag::Partition)).short('p').also(&["partitions"]),
+    Opt::value("states", Own(Flag::States)).short('t'),
+    Opt::value("user", Own(Flag::User)).short('u').also(&["users"]),
+    Opt::flag("me", Own(Flag::Me)),
+    Opt::value("nodelist", Own(Flag::Nodes)).short('w').also(&["nodes"]),
+    Opt::value("format", Own(Flag::Letters)).short('o'),
+    Opt::value("Format", Own(Flag::Names)).short('O'),
+    Opt::flag("long", Own(Flag::Long)).short('l'),
+    Opt::flag("start", Own(Flag::Start)),
+    Opt::value("sort", Own(Flag::Sort)).short('S'),
+    Opt::flag("array", Own(Flag::Array)).short('r'),
+    Opt::flag("priority", Own(Flag::Priority)).short('P'),
+    Opt::flag("noheader", Own(Flag::NoHeader)).short('h'),
+    Opt::flag("json", Own(Flag::Json)),
+    Opt::flag("noconvert", Own(Flag::NoConvert)),
+    Opt::value("iterate", Own(Flag::Iterate)).short('i'),
+    Opt::value("clusters", Clusters).short('M').also(&["cluster"]),
+    Opt::flag("help", Help).also(&["usage"]),
+    Opt::flag("version", Version).short('V'),
+    Opt::flag("all", Harmless).short('a'),
+    Opt::flag("hide", Harmless),
+    Opt::flag("local", Harmless),
+    Opt::flag("array-unique", Own(Flag::Array)),
+    Opt::flag("only-job-state", Harmless),
+    Opt::flag("federation", Refused(NO_FEDERATION)),
+    Opt::flag("sibling", Refused(NO_FEDERATION)),
+    Opt::flag("yaml", Refused(NO_YAML)),
+    Opt::value("licenses", Own(Flag::Licenses)).short('L'),
+    Opt::value("qos", Own(Flag::Qos)).short('q'),
+    Opt::value("reservation", Own(Flag::Reservation)).short('R'),
+    Opt::optional("steps", Own(Flag::Steps)).short('s'),
+    Opt::flag("verbose", Harmless).short('v'),
 ];
+
+pub(super) static SYNTAX: Syntax<Flag> =
+    Syntax { command: "squeue", help: HELP, options: OPTIONS, variables: VARIABLES };
 
 /// Variables, each with the option that it sets.
 const VARIABLES: &[(&str, &str)] = &[
@@ -159,26 +158,23 @@ struct Request {
 }
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
-    finish(Command::Squeue.name(), run(args))
+    SYNTAX.run(args, run)
 }
 
-fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
+fn run(line: Line<Flag>) -> Result<ExitCode, Error> {
     let mut listing = Listing::new(Command::Squeue, "slurm_load_jobs error: ")?;
     let mut request = Request::default();
-    for item in from_environment(OPTIONS, VARIABLES).chain(Parser::new(OPTIONS, args)) {
-        match item? {
-            Item::Option(given) => match given.opt.id {
-                Flag::Help => return print(HELP),
-                Flag::Version => return print_version(),
-                _ => request.set(&given, &mut listing)?,
-            },
-            Item::Operand(word) if std::mem::take(&mut request.awaits_jobs) => {
+    listing.query.clusters = line.clusters;
+    for word in line.words {
+        match word {
+            Word::Option(flag, given) => request.set(flag, &given, &mut listing)?,
+            Word::Operand(word) if std::mem::take(&mut request.awaits_jobs) => {
                 request.add_jobs(&word.to_string_lossy())?
             }
-            Item::Operand(word) if request.table.row_per_step => {
+            Word::Operand(word) if request.table.row_per_step => {
                 request.add_steps(&word.to_string_lossy())?
             }
-            Item::Operand(word) => return Err(unrecognized(&word)),
+            Word::Operand(word) => return Err(unrecognized(&word)),
         }
     }
     let layout =
@@ -205,9 +201,9 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
 }
 
 impl Request {
-    fn set(&mut self, given: &Given<Flag>, listing: &mut Listing) -> Result<(), Error> {
+    fn set(&mut self, flag: Flag, given: &Given<Flag>, listing: &mut Listing) -> Result<(), Error> {
         let text = given.text();
-        match given.opt.id {
+        match flag {
             Flag::Account => self.filter.accounts = list(given)?,
             Flag::Qos => self.filter.qos = list(given)?,
             Flag::Jobs if given.value.is_none() => self.awaits_jobs = true,
@@ -240,9 +236,6 @@ impl Request {
             Flag::Json => listing.json = true,
             Flag::NoConvert => listing.style.units = Units::MEGABYTES,
             Flag::Iterate => listing.iterate_s = Some(parse_number(&text, 1..=u32::MAX)?),
-            Flag::Clusters => listing.query.clusters = list(given)?,
-            Flag::Refused(why) => return Err(Error::unsupported(given.opt.long, why)),
-            Flag::Harmless | Flag::Help | Flag::Version => {}
         }
         Ok(())
     }

@@ -7,11 +7,13 @@ use berth_proto::SharesTable;
 use berth_proto::query_request::Table;
 use berth_slurm::fields::SHARE_FIELDS;
 use berth_slurm::format::{Command, named_layout};
-use berth_slurm::getopt::{Item, Opt, Parser};
+use berth_slurm::getopt::Opt;
 use nix::unistd::{User, getuid};
 
 use super::listing::{Listing, list, unrecognized, warn_of_mistyped_accounts};
-use super::{Error, finish, from_environment, print, print_version, uid_of};
+use super::syntax::Handling::{self, Clusters, Harmless, Help, Own, Version};
+use super::syntax::{Line, Syntax, Word};
+use super::{Error, print, uid_of};
 
 const HELP: &str = "\
 Usage: sshare [OPTION...]
@@ -48,46 +50,45 @@ pub(super) enum Flag {
     NoHeader,
     Json,
     Parsable { ends_line: bool },
-    Clusters,
-    Help,
-    Version,
-    Harmless,
 }
 
-pub(super) static OPTIONS: &[Opt<Flag>] = &[
-    Opt::value("accounts", Flag::Accounts).short('A'),
-    Opt::flag("all", Flag::All).short('a'),
-    Opt::value("users", Flag::Users).short('u'),
-    Opt::flag("Users", Flag::OnlyUsers).short('U'),
-    Opt::flag("long", Flag::Long).short('l'),
-    Opt::flag("partition", Flag::Partition).short('m'),
-    Opt::value("format", Flag::Format).short('o'),
-    Opt::flag("helpformat", Flag::HelpFormat).short('e'),
-    Opt::flag("noheader", Flag::NoHeader).short('n'),
-    Opt::flag("json", Flag::Json),
-    Opt::flag("parsable", Flag::Parsable { ends_line: true }).short('p'),
-    Opt::flag("parsable2", Flag::Parsable { ends_line: false }).short('P'),
-    Opt::value("clusters", Flag::Clusters).short('M').also(&["cluster"]),
-    Opt::flag("help", Flag::Help).short('h').also(&["usage"]),
-    Opt::flag("version", Flag::Version).short('V'),
-    Opt::flag("verbose", Flag::Harmless).short('v'),
+static OPTIONS: &[Opt<Handling<Flag>>] = &[
+    Opt::value("accounts", Own(Flag::Accounts)).short('A'),
+    Opt::flag("all", Own(Flag::All)).short('a'),
+    Opt::value("users", Own(Flag::Users)).short('u'),
+    Opt::flag("Users", Own(Flag::OnlyUsers)).short('U'),
+    Opt::flag("long", Own(Flag::Long)).short('l'),
+    Opt::flag("partition", Own(Flag::Partition)).short('m'),
+    Opt::value("format", Own(Flag::Format)).short('o'),
+    Opt::flag("helpformat", Own(Flag::HelpFormat)).short('e'),
+    Opt::flag("noheader", Own(Flag::NoHeader)).short('n'),
+    Opt::flag("json", Own(Flag::Json)),
+    Opt::flag("parsable", Own(Flag::Parsable { ends_line: true })).short('p'),
+    Opt::flag("parsable2", Own(Flag::Parsable { ends_line: false })).short('P'),
+    Opt::value("clusters", Clusters).short('M').also(&["cluster"]),
+    Opt::flag("help", Help).short('h').also(&["usage"]),
+    Opt::flag("version", Version).short('V'),
+    Opt::flag("verbose", Harmless).short('v'),
 ];
 
+pub(super) static SYNTAX: Syntax<Flag> =
+    Syntax { command: "sshare", help: HELP, options: OPTIONS, variables: &[("SLURM_CLUSTERS", "clusters")] };
+
 pub fn main(args: Vec<OsString>) -> ExitCode {
-    finish("sshare", run(args))
+    SYNTAX.run(args, run)
 }
 
-fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
+fn run(line: Line<Flag>) -> Result<ExitCode, Error> {
     let mut listing = Listing::new(Command::Sacct, "Couldn't get shares from controller: ")?;
     let (mut table, mut format, mut parsable) = (SharesTable::default(), None, None);
     let (mut all, mut partition, mut figures) = (false, "", SHORT);
-    for item in from_environment(OPTIONS, &[("SLURM_CLUSTERS", "clusters")]).chain(Parser::new(OPTIONS, args))
-    {
-        let given = match item? {
-            Item::Option(given) => given,
-            Item::Operand(word) => return Err(unrecognized(&word)),
+    listing.query.clusters = line.clusters;
+    for word in line.words {
+        let (flag, given) = match word {
+            Word::Option(flag, given) => (flag, given),
+            Word::Operand(word) => return Err(unrecognized(&word)),
         };
-        match given.opt.id {
+        match flag {
             Flag::Accounts => {
                 table.accounts.extend(list(&given)?.iter().map(|name| name.to_ascii_lowercase()))
             }
@@ -103,10 +104,6 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
             Flag::NoHeader => listing.no_header = true,
             Flag::Json => listing.json = true,
             Flag::Parsable { ends_line } => parsable = Some(ends_line),
-            Flag::Clusters => listing.query.clusters = list(&given)?,
-            Flag::Help => return print(HELP),
-            Flag::Version => return print_version(),
-            Flag::Harmless => {}
         }
     }
     table.users = if all { Vec::new() } else { with_uids(table.users) };

@@ -9,12 +9,14 @@ use berth_proto::query_request::Table;
 use berth_proto::{AccountingTable, Cause, JobFilter, JobRef, JobRefs, change};
 use berth_slurm::fields::Value;
 use berth_slurm::format::{Command, Json, Layout, sacct_layout};
-use berth_slurm::getopt::{Item, Opt, Parser};
+use berth_slurm::getopt::Opt;
 use berth_slurm::refusal;
 use berth_slurm::values::{format_job_ref, parse_job_ref, parse_step_ref};
 
 use super::listing::{Listing, flush, list, variable};
-use super::{Error, finish, print, print_version, send_change};
+use super::syntax::Handling::{self, Clusters, Harmless, Help, Own, Refused, Version};
+use super::syntax::{Line, Syntax, Word};
+use super::{Error, check_clusters, print, send_change};
 
 const COMMAND: &str = "sstat";
 /// How long nodes get to answer.
@@ -33,6 +35,7 @@ Shows what running steps have used so far.
   -n, --noheader           no header
       --json               print JSON
       --noconvert          memory in kilobytes
+  -M, --clusters=NAMES     this cluster's name, or all
   -h, --help, --usage      print this help
   -V, --version            print the version";
 
@@ -54,27 +57,27 @@ pub(super) enum Flag {
     Json,
     NoConvert,
     HelpFormat,
-    Help,
-    Version,
-    Harmless,
-    Refused(&'static str),
 }
 
-pub(super) static OPTIONS: &[Opt<Flag>] = &[
-    Opt::value("jobs", Flag::Jobs).short('j'),
-    Opt::flag("allsteps", Flag::AllSteps).short('a'),
-    Opt::value("format", Flag::Format).short('o').also(&["fields"]),
-    Opt::flag("parsable", Flag::Parsable { ends_line: true }).short('p'),
-    Opt::flag("parsable2", Flag::Parsable { ends_line: false }).short('P'),
-    Opt::flag("noheader", Flag::NoHeader).short('n'),
-    Opt::flag("json", Flag::Json),
-    Opt::flag("noconvert", Flag::NoConvert),
-    Opt::flag("helpformat", Flag::HelpFormat).short('e'),
-    Opt::flag("help", Flag::Help).short('h').also(&["usage"]),
-    Opt::flag("version", Flag::Version).short('V'),
-    Opt::flag("pidformat", Flag::Refused("process ids stay on their nodes")).short('i'),
-    Opt::flag("verbose", Flag::Harmless).short('v'),
+static OPTIONS: &[Opt<Handling<Flag>>] = &[
+    Opt::value("jobs", Own(Flag::Jobs)).short('j'),
+    Opt::flag("allsteps", Own(Flag::AllSteps)).short('a'),
+    Opt::value("format", Own(Flag::Format)).short('o').also(&["fields"]),
+    Opt::flag("parsable", Own(Flag::Parsable { ends_line: true })).short('p'),
+    Opt::flag("parsable2", Own(Flag::Parsable { ends_line: false })).short('P'),
+    Opt::flag("noheader", Own(Flag::NoHeader)).short('n'),
+    Opt::flag("json", Own(Flag::Json)),
+    Opt::flag("noconvert", Own(Flag::NoConvert)),
+    Opt::flag("helpformat", Own(Flag::HelpFormat)).short('e'),
+    Opt::value("clusters", Clusters).short('M').also(&["cluster"]),
+    Opt::flag("help", Help).short('h').also(&["usage"]),
+    Opt::flag("version", Version).short('V'),
+    Opt::flag("pidformat", Refused("process ids stay on their nodes")).short('i'),
+    Opt::flag("verbose", Harmless).short('v'),
 ];
+
+pub(super) static SYNTAX: Syntax<Flag> =
+    Syntax { command: COMMAND, help: HELP, options: OPTIONS, variables: &[] };
 
 /// A running step, with its line of output.
 struct Row {
@@ -84,28 +87,25 @@ struct Row {
 }
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
-    finish(COMMAND, run(args))
+    SYNTAX.run(args, run)
 }
 
-fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
+fn run(line: Line<Flag>) -> Result<ExitCode, Error> {
     let mut listing = Listing::new(Command::Sacct, "")?;
     let (mut ids, mut fields, mut all_steps, mut parsable) = (Vec::new(), Vec::new(), false, None);
-    for item in Parser::new(OPTIONS, args) {
-        match item? {
-            Item::Operand(word) => ids.extend(word.to_string_lossy().split(',').map(str::to_owned)),
-            Item::Option(given) => match given.opt.id {
+    check_clusters(&line.clusters)?;
+    for word in line.words {
+        match word {
+            Word::Operand(word) => ids.extend(word.to_string_lossy().split(',').map(str::to_owned)),
+            Word::Option(flag, given) => match flag {
                 Flag::Jobs => ids.extend(list(&given)?),
                 Flag::AllSteps => all_steps = true,
                 Flag::Format => fields.extend(list(&given)?),
                 Flag::Parsable { ends_line } => parsable = Some(ends_line),
                 Flag::NoHeader => listing.no_header = true,
                 Flag::Json => listing.json = true,
-                Flag::Harmless => {}
                 Flag::NoConvert => listing.style.unconverted = true,
                 Flag::HelpFormat => return print(DEFAULT_FORMAT.replace(',', "\n")),
-                Flag::Help => return print(HELP),
-                Flag::Version => return print_version(),
-                Flag::Refused(why) => return Err(Error::unsupported(given.opt.long, why)),
             },
         }
     }

@@ -71,7 +71,8 @@ pub fn settle(command: &str, options: &mut Options, given: &[Sourced]) -> Result
     if let Some(warning) = options.settle()?.filter(|_| !options.quiet) {
         Error::note(warning).report(command);
     }
-    options.clusters = options.clusters.as_deref().map(super::require_this_cluster).transpose()?;
+    let names = options.clusters.as_ref().map(|names| names.split(',').map(str::to_owned).collect());
+    options.clusters = names.map(super::require_this_cluster).transpose()?;
     Ok(())
 }
 

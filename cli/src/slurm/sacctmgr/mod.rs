@@ -9,11 +9,13 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use berth_proto::{Entity, Verb};
-use berth_slurm::getopt::{Item, Opt, Parser};
+use berth_slurm::getopt::Opt;
 use berth_slurm::policy::find_named;
 use berth_slurm::text::quoted;
 
-use super::{Error, finish, print, print_version};
+use super::syntax::Handling::{self, Clusters, Harmless, Help, Own, Version};
+use super::syntax::{Line, Syntax, Word};
+use super::{Error, check_clusters, print, print_version};
 
 const COMMAND: &str = "sacctmgr";
 const READ_ONLY: &str = "Can't run this command in readonly mode.";
@@ -47,6 +49,7 @@ Settings     Priority, RawUsage=0, GrpJobs, GrpSubmitJobs, GrpTRES, GrpTRESMins,
   -s, --associations       as withassoc
   -Q, --quiet              do not say what has changed
   -r, --readonly           refuse changes
+  -M, --clusters=NAMES     this cluster's name, or all
   -h, --help               print this help
   -V, --version            print the version";
 
@@ -59,24 +62,25 @@ pub(super) enum Flag {
     Associations,
     Quiet,
     ReadOnly,
-    Help,
-    Version,
-    Harmless,
 }
 
-pub(super) static OPTIONS: &[Opt<Flag>] = &[
-    Opt::flag("immediate", Flag::Immediate).short('i'),
-    Opt::flag("noheader", Flag::NoHeader).short('n'),
-    Opt::flag("json", Flag::Json),
-    Opt::flag("parsable", Flag::Parsable { ends_line: true }).short('p'),
-    Opt::flag("parsable2", Flag::Parsable { ends_line: false }).short('P'),
-    Opt::flag("associations", Flag::Associations).short('s'),
-    Opt::flag("quiet", Flag::Quiet).short('Q'),
-    Opt::flag("readonly", Flag::ReadOnly).short('r'),
-    Opt::flag("help", Flag::Help).short('h').also(&["usage"]),
-    Opt::flag("version", Flag::Version).short('V'),
-    Opt::flag("verbose", Flag::Harmless).short('v'),
+static OPTIONS: &[Opt<Handling<Flag>>] = &[
+    Opt::flag("immediate", Own(Flag::Immediate)).short('i'),
+    Opt::flag("noheader", Own(Flag::NoHeader)).short('n'),
+    Opt::flag("json", Own(Flag::Json)),
+    Opt::flag("parsable", Own(Flag::Parsable { ends_line: true })).short('p'),
+    Opt::flag("parsable2", Own(Flag::Parsable { ends_line: false })).short('P'),
+    Opt::flag("associations", Own(Flag::Associations)).short('s'),
+    Opt::flag("quiet", Own(Flag::Quiet)).short('Q'),
+    Opt::flag("readonly", Own(Flag::ReadOnly)).short('r'),
+    Opt::value("clusters", Clusters).short('M').also(&["cluster"]),
+    Opt::flag("help", Help).short('h').also(&["usage"]),
+    Opt::flag("version", Version).short('V'),
+    Opt::flag("verbose", Harmless).short('v'),
 ];
+
+pub(super) static SYNTAX: Syntax<Flag> =
+    Syntax { command: COMMAND, help: HELP, options: OPTIONS, variables: &[] };
 
 /// `None` only lists.
 const VERBS: [(&str, Option<Verb>); 4] = [
@@ -107,15 +111,16 @@ struct Options {
 }
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
-    finish(COMMAND, run(args))
+    SYNTAX.run(args, run)
 }
 
-fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
+fn run(line: Line<Flag>) -> Result<ExitCode, Error> {
+    check_clusters(&line.clusters)?;
     let (mut options, mut words) = (Options::default(), Vec::new());
-    for item in Parser::new(OPTIONS, args) {
-        match item? {
-            Item::Operand(word) => words.push(word.to_string_lossy().into_owned()),
-            Item::Option(given) => match given.opt.id {
+    for word in line.words {
+        match word {
+            Word::Operand(word) => words.push(word.to_string_lossy().into_owned()),
+            Word::Option(flag, _) => match flag {
                 Flag::Immediate => options.immediate = true,
                 Flag::NoHeader => options.no_header = true,
                 Flag::Json => options.json = true,
@@ -123,9 +128,6 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
                 Flag::Associations => options.with_associations = true,
                 Flag::Quiet => options.quiet = true,
                 Flag::ReadOnly => options.read_only = true,
-                Flag::Help => return print(HELP),
-                Flag::Version => return print_version(),
-                Flag::Harmless => {}
             },
         }
     }

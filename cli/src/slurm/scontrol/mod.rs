@@ -13,12 +13,14 @@ use std::process::ExitCode;
 
 use berth_client::Local;
 use berth_proto::Role;
-use berth_slurm::getopt::{Item, Opt, Parser};
+use berth_slurm::getopt::Opt;
 use berth_slurm::script::split_words;
 use berth_slurm::text::{printable, suggest};
 use berth_slurm::{hostlist, input};
 
-use super::{Error, finish, print, print_version, read_line, require_this_cluster};
+use super::syntax::Handling::{self, Clusters, Harmless, Help, Own, Refused, Version};
+use super::syntax::{Line, Syntax, Word};
+use super::{Error, check_clusters, finish, print, print_version, read_line, require_this_cluster};
 
 const COMMAND: &str = "scontrol";
 const ONLY_RECORDS: &str = "only the records of scontrol show come as JSON";
@@ -68,31 +70,28 @@ pub(super) enum Flag {
     OneLine,
     Details,
     Json,
-    Help,
-    Version,
-    Clusters,
-    /// There are no hidden partitions, future nodes or federations, and no messages but errors.
-    Harmless,
-    Refused(&'static str),
 }
 
-pub(super) static OPTIONS: &[Opt<Flag>] = &[
-    Opt::flag("oneliner", Flag::OneLine).short('o'),
-    Opt::flag("help", Flag::Help).short('h').also(&["usage"]),
-    Opt::flag("version", Flag::Version).short('V'),
-    Opt::value("clusters", Flag::Clusters).short('M').also(&["cluster"]),
-    Opt::flag("all", Flag::Harmless).short('a'),
-    Opt::flag("future", Flag::Harmless).short('F'),
-    Opt::flag("hide", Flag::Harmless),
-    Opt::flag("local", Flag::Harmless),
-    Opt::flag("quiet", Flag::Harmless).short('Q'),
-    Opt::flag("verbose", Flag::Harmless).short('v'),
-    Opt::flag("details", Flag::Details).short('d'),
-    Opt::flag("json", Flag::Json),
-    Opt::flag("federation", Flag::Refused("berth has no federation")),
-    Opt::flag("sibling", Flag::Refused("berth has no federation")),
-    Opt::value("uid", Flag::Refused("a command acts as the user who runs it")).short('u'),
+static OPTIONS: &[Opt<Handling<Flag>>] = &[
+    Opt::flag("oneliner", Own(Flag::OneLine)).short('o'),
+    Opt::flag("help", Help).short('h').also(&["usage"]),
+    Opt::flag("version", Version).short('V'),
+    Opt::value("clusters", Clusters).short('M').also(&["cluster"]),
+    Opt::flag("all", Harmless).short('a'),
+    Opt::flag("future", Harmless).short('F'),
+    Opt::flag("hide", Harmless),
+    Opt::flag("local", Harmless),
+    Opt::flag("quiet", Harmless).short('Q'),
+    Opt::flag("verbose", Harmless).short('v'),
+    Opt::flag("details", Own(Flag::Details)).short('d'),
+    Opt::flag("json", Own(Flag::Json)),
+    Opt::flag("federation", Refused("berth has no federation")),
+    Opt::flag("sibling", Refused("berth has no federation")),
+    Opt::value("uid", Refused("a command acts as the user who runs it")).short('u'),
 ];
+
+pub(super) static SYNTAX: Syntax<Flag> =
+    Syntax { command: COMMAND, help: HELP, options: OPTIONS, variables: &[] };
 
 /// All of Slurm's, so that an abbreviation means what it does there.
 const KEYWORDS: &str = "abort all cancel_reboot cluster completing create delete details errnumstr exit \
@@ -101,23 +100,18 @@ const KEYWORDS: &str = "abort all cancel_reboot cluster completing create delete
     top uhold update verbose version wait_job write";
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
-    finish(COMMAND, run(args))
+    SYNTAX.run(args, run)
 }
 
-fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
-    let (mut words, mut view) = (Vec::new(), show::View::default());
-    for item in Parser::new(OPTIONS, args) {
-        match item? {
-            Item::Operand(word) => words.push(word.to_string_lossy().into_owned()),
-            Item::Option(given) => match given.opt.id {
-                Flag::Help => return print(HELP),
-                Flag::Version => return print_version(),
-                Flag::Clusters => view.clusters = Some(given.text().into_owned()),
+fn run(line: Line<Flag>) -> Result<ExitCode, Error> {
+    let (mut words, mut view) = (Vec::new(), show::View { clusters: line.clusters, ..Default::default() });
+    for word in line.words {
+        match word {
+            Word::Operand(word) => words.push(word.to_string_lossy().into_owned()),
+            Word::Option(flag, _) => match flag {
                 Flag::OneLine => view.one_line = true,
                 Flag::Details => view.details = true,
                 Flag::Json => view.json = true,
-                Flag::Harmless => {}
-                Flag::Refused(why) => return Err(Error::unsupported(given.opt.long, why)),
             },
         }
     }
@@ -150,8 +144,9 @@ fn read_commands(view: &show::View) -> Result<ExitCode, Error> {
 
 fn execute(word: &str, args: &[String], view: &show::View) -> Result<ExitCode, Error> {
     let keyword = unabbreviate(word, KEYWORDS.split(' '));
-    // A query carries the names, and the cluster checks them.
-    view.clusters.as_deref().filter(|_| keyword != Some("show")).map(require_this_cluster).transpose()?;
+    if keyword != Some("show") {
+        check_clusters(&view.clusters)?;
+    }
     match keyword {
         Some(keyword) if view.json && keyword != "show" => Err(Error::unsupported("json", ONLY_RECORDS)),
         Some("hold") => change::hold(args, false),

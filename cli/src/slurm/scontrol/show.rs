@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use berth_proto::query_request::Table;
 use berth_proto::{JobFilter, Names, QueueTable, SettingsTable, SortKey};
 use berth_slurm::format::{Command, Record};
-use berth_slurm::values::{parse_job_refs, parse_step_ref, split_list};
+use berth_slurm::values::{parse_job_refs, parse_step_ref};
 use berth_slurm::{SLURM_VERSION, hostlist};
 
 use super::too_many;
@@ -146,7 +146,7 @@ pub struct View {
     pub one_line: bool,
     pub details: bool,
     pub json: bool,
-    pub clusters: Option<String>,
+    pub clusters: Vec<String>,
 }
 
 /// `args` are an entity and perhaps a name, also written `entity=name`.
@@ -164,8 +164,7 @@ pub fn run(args: &[String], view: &View) -> Result<ExitCode, Error> {
     };
     let listing = |lead| {
         let mut listing = Listing::new(Command::Scontrol, lead)?;
-        listing.query.clusters =
-            view.clusters.iter().flat_map(|names| split_list(names)).map(str::to_owned).collect();
+        listing.query.clusters.clone_from(&view.clusters);
         listing.json = view.json;
         Ok::<_, Error>(listing)
     };

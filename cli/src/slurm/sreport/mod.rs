@@ -9,14 +9,16 @@ use std::process::ExitCode;
 
 use berth_proto::{AccountingTable, JobFilter};
 use berth_slurm::format::{Clock, Command};
-use berth_slurm::getopt::{Item, Opt, Parser};
+use berth_slurm::getopt::Opt;
 use berth_slurm::hostlist;
 use berth_slurm::policy::find_named;
 use berth_slurm::text::{quoted, suggest};
 use berth_slurm::values::{Direction, parse_date, parse_job_refs, parse_number, split_list};
 
 use super::listing::{Listing, NO_FEDERATION, list};
-use super::{Error, finish, from_environment, gid_of, print, print_version, uid_of};
+use super::syntax::Handling::{self, Clusters, Harmless, Help, Own, Refused, Version};
+use super::syntax::{Line, Syntax, Word};
+use super::{Error, gid_of, print, print_version, uid_of};
 use reports::Report;
 use sheet::{TIME_FORMATS, TimeFormat};
 use usage::Usage;
@@ -52,29 +54,27 @@ pub(super) enum Flag {
     Parsable { ends_line: bool },
     NoHeader,
     Json,
-    Clusters,
-    Help,
-    Version,
-    Harmless,
-    Refused(&'static str),
 }
 
-pub(super) static OPTIONS: &[Opt<Flag>] = &[
-    Opt::value("time", Flag::Time).short('t'),
-    Opt::value("tres", Flag::Tres).short('T'),
-    Opt::flag("parsable", Flag::Parsable { ends_line: true }).short('p'),
-    Opt::flag("parsable2", Flag::Parsable { ends_line: false }).short('P'),
-    Opt::flag("noheader", Flag::NoHeader).short('n'),
-    Opt::flag("json", Flag::Json),
-    Opt::value("cluster", Flag::Clusters).short('M').also(&["clusters"]),
-    Opt::flag("help", Flag::Help).short('h').also(&["usage"]),
-    Opt::flag("version", Flag::Version).short('V'),
-    Opt::flag("all_clusters", Flag::Harmless).short('a'),
-    Opt::flag("local", Flag::Harmless),
-    Opt::flag("quiet", Flag::Harmless).short('Q'),
-    Opt::flag("verbose", Flag::Harmless).short('v'),
-    Opt::flag("federation", Flag::Refused(NO_FEDERATION)),
+static OPTIONS: &[Opt<Handling<Flag>>] = &[
+    Opt::value("time", Own(Flag::Time)).short('t'),
+    Opt::value("tres", Own(Flag::Tres)).short('T'),
+    Opt::flag("parsable", Own(Flag::Parsable { ends_line: true })).short('p'),
+    Opt::flag("parsable2", Own(Flag::Parsable { ends_line: false })).short('P'),
+    Opt::flag("noheader", Own(Flag::NoHeader)).short('n'),
+    Opt::flag("json", Own(Flag::Json)),
+    Opt::value("cluster", Clusters).short('M').also(&["clusters"]),
+    Opt::flag("help", Help).short('h').also(&["usage"]),
+    Opt::flag("version", Version).short('V'),
+    Opt::flag("all_clusters", Harmless).short('a'),
+    Opt::flag("local", Harmless),
+    Opt::flag("quiet", Harmless).short('Q'),
+    Opt::flag("verbose", Harmless).short('v'),
+    Opt::flag("federation", Refused(NO_FEDERATION)),
 ];
+
+pub(super) static SYNTAX: Syntax<Flag> =
+    Syntax { command: "sreport", help: HELP, options: OPTIONS, variables: VARIABLES };
 
 const VARIABLES: &[(&str, &str)] =
     &[("SREPORT_CLUSTER", "cluster"), ("SREPORT_FEDERATION", "federation"), ("SREPORT_TRES", "tres")];
@@ -113,16 +113,17 @@ struct Request {
 }
 
 pub fn main(args: Vec<OsString>) -> ExitCode {
-    finish("sreport", run(args))
+    SYNTAX.run(args, run)
 }
 
-fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
+fn run(line: Line<Flag>) -> Result<ExitCode, Error> {
     let mut listing = Listing::new(Command::Sacct, "Problem talking to the database: ")?;
     let (mut request, mut words) = (Request::default(), Vec::new());
-    for item in from_environment(OPTIONS, VARIABLES).chain(Parser::new(OPTIONS, args)) {
-        match item? {
-            Item::Operand(word) => words.push(word.to_string_lossy().into_owned()),
-            Item::Option(given) => match given.opt.id {
+    listing.query.clusters = line.clusters;
+    for word in line.words {
+        match word {
+            Word::Operand(word) => words.push(word.to_string_lossy().into_owned()),
+            Word::Option(flag, given) => match flag {
                 Flag::Time => request.time = named("time format", &given.text(), TIME_FORMATS.into_iter())?,
                 Flag::Tres => {
                     request.tres = list(&given)?.iter().map(|name| name.to_ascii_lowercase()).collect()
@@ -130,11 +131,6 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
                 Flag::Parsable { ends_line } => request.parsable = Some(ends_line),
                 Flag::NoHeader => listing.no_header = true,
                 Flag::Json => listing.json = true,
-                Flag::Clusters => listing.query.clusters = list(&given)?,
-                Flag::Help => return print(HELP),
-                Flag::Version => return print_version(),
-                Flag::Harmless => {}
-                Flag::Refused(why) => return Err(Error::unsupported(given.opt.long, why)),
             },
         }
     }
