@@ -98,6 +98,12 @@ fn pbs_lines_ask_for_what_they_do_in_slurm() {
     assert_eq!(listed("#PBS -l select=2:ncpus=4:mpiprocs=2:mem=1gb", &[], "%D %C %m"), "2 8 1G\n");
     assert_eq!(listed("#PBS -t 1-2 -q main -S /bin/bash -V", &[], "%K %P"), "1-2 main\n");
     assert_eq!(listed("#SBATCH -J own\ntrue\n#PBS -N late", &[], "%j"), "late\n");
+    assert_eq!(listed("#PBS -l nodes=1:ppn=2,pmem=500mb", &[], "%C %m"), "2 500M\n");
+    assert_eq!(listed("#PBS -l mem=2gb,pmem=500mb", &[], "%m"), "2G\n");
+    for (line, expected) in [("#PBS -r n", "Requeue=0"), ("#SBATCH --no-requeue\n#PBS -r y", "Requeue=1")] {
+        let job = listed(line, &[], "%i");
+        assert!(cluster.run("scontrol", &["show", "job", job.trim()]).contains(expected), "{line}");
+    }
     assert_eq!(listed("#PBS -N pbs", &["-J", "flag"], "%j"), "flag\n");
     assert_eq!(listed("#PBS -N pbs -d /tmp", &["--ignore-pbs"], "%j"), "job.sh\n");
     let output = cluster.command("sbatch").arg("job.sh").output().unwrap();

@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use nix::unistd::{User, geteuid};
 
 use crate::TWO_NODES;
-use crate::harness::{Cluster, Run, skip};
+use crate::harness::{Cluster, Run, eventually, skip};
 
 const FILTER: &str = r#"
 local tricks = {
@@ -16,6 +16,7 @@ local tricks = {
     leave = function() os.exit(0) end,
     unknown = function(job) job.burst_buffer = "x" return 0 end,
     approve = function(job) job.priority = 0 return 0 end,
+    gpus = function(job) slurm.log_user("%d a GPU", job.ntasks_per_tres) return slurm.ERROR end,
     account = function() return slurm.ESLURM_INVALID_ACCOUNT end,
     no = function() slurm.log_user("one") slurm.log_user("%s", "two") return slurm.ERROR end,
 }
@@ -64,6 +65,8 @@ fn the_filter_changes_and_refuses_submissions_and_updates() {
     );
     let as_slurm = "sbatch: error: one\nsbatch: error: two\nsbatch: error: Batch job submission failed: Unspecified error\nfailed\n";
     assert_eq!(said("sbatch -J no --wrap=true"), as_slurm);
+    assert!(said("sbatch -J gpus -G2 --ntasks-per-gpu=3 --wrap=true").contains("error: 3 a GPU"));
+    assert!(said("sbatch -J gpus --wrap=true").contains("error: 65534 a GPU"));
     assert!(said("srun -J no true").starts_with("srun: error: one\n"));
     assert!(said("sbatch --test-only -J no --wrap=true").contains("one two"));
     assert!(said("sbatch --test-only --wrap=true").contains("in partition short"));
@@ -91,19 +94,25 @@ fn a_filter_that_is_not_lua_starts_no_cluster() {
     assert!(cluster.up_command().arg("--config").arg(conf).fails().contains("job_submit.lua:2"));
 }
 
+fn nobody() -> Option<User> {
+    let user = User::from_name("nobody").ok().flatten().filter(|_| geteuid().is_root());
+    user.is_none().then(|| skip("private data", "it needs root, and the user nobody"));
+    user
+}
+
+/// All that a script prints, errors included.
+fn run_as(user: &User, cluster: &Cluster, script: &str) -> String {
+    let mut shell = cluster.command("sh");
+    shell
+        .args(["-c", &format!("{{ {script}; }} 2>&1 || true")])
+        .uid(user.uid.as_raw())
+        .gid(user.gid.as_raw());
+    shell.succeeds()
+}
+
 #[test]
 fn private_data_is_seen_only_by_those_whom_it_concerns() {
-    let Some(user) = User::from_name("nobody").ok().flatten().filter(|_| geteuid().is_root()) else {
-        return skip("private data", "it needs root, and the user nobody");
-    };
-    let as_user = |cluster: &Cluster, script: &str| {
-        let mut shell = cluster.command("sh");
-        shell
-            .args(["-c", &format!("{{ {script}; }} 2>&1 || true")])
-            .uid(user.uid.as_raw())
-            .gid(user.gid.as_raw());
-        shell.succeeds()
-    };
+    let Some(user) = nobody() else { return };
     let cluster = start(
         "PrivateData=jobs,usage,users,accounts,reservations\nFirstJobId=7001\nPriorityType=priority/multifactor",
     );
@@ -112,7 +121,7 @@ fn private_data_is_seen_only_by_those_whom_it_concerns() {
         scontrol create reservation ReservationName=secret StartTime=now+1day Duration=60 Nodes=n2 Users=root
         sbatch -A lab -t 60 -w n1 --exclusive --wrap='sleep 1000'; sbatch -t 60 -w n1 --wrap=true");
     cluster.await_state(7001, "RUNNING");
-    let sh = |script: &str| as_user(&cluster, script);
+    let sh = |script: &str| run_as(&user, &cluster, script);
     assert_eq!(sh("sbatch --parsable -t 5 -w n1 --wrap=true"), "7003\n");
     for listing in ["squeue -h -o %i", "sacct -anXP -o JobID", "sprio -h -o %i"] {
         assert_eq!(sh(listing).trim(), "7003", "{listing}");
@@ -130,11 +139,42 @@ fn private_data_is_seen_only_by_those_whom_it_concerns() {
     assert_eq!(sh("squeue -h -S i -o %i"), "7001\n7003\n");
     cluster.sh("sacctmgr -i modify user nobody set AdminLevel=Operator");
     assert_eq!(sh("squeue -h -S i -o %i"), "7001\n7002\n7003\n");
+}
 
-    let cluster = start("PrivateData=nodes");
-    assert_eq!(cluster.sh("scontrol show config | grep Private"), "PrivateData             = nodes\n");
+#[test]
+fn usage_nodes_and_partitions_are_private_though_jobs_are_not() {
+    let Some(user) = nobody() else { return };
+    let cluster = start("PrivateData=nodes,partitions,usage");
+    let sh = |script: &str| run_as(&user, &cluster, script);
+    assert!(
+        cluster.sh("scontrol show config").contains("PrivateData             = nodes,partitions,usage\n")
+    );
     for command in ["sinfo", "scontrol show node", "berth free", "berth plan", "berth why --node n1"] {
-        assert!(as_user(&cluster, command).contains("keeps its nodes private"), "{command}");
+        assert!(sh(command).contains("keeps its nodes private"), "{command}");
         cluster.sh(command);
     }
+
+    let tried = sh("sbatch --test-only --wrap=true");
+    assert!(tried.ends_with("on nodes (private) in partition (private)\n"), "{tried}");
+    for options in ["-p shrot", "-c 999"] {
+        for command in ["sbatch", "sbatch --test-only"] {
+            let script = format!("{command} {options} --wrap=true");
+            let (to_user, to_root) = (sh(&script), cluster.sh(&format!("{script} 2>&1 || true")));
+            assert!(to_user.contains("private") && to_root.contains("main"), "{to_user}{to_root}");
+            assert!(!to_user.contains("main") && !to_user.contains("short"), "{to_user}");
+        }
+    }
+
+    let theirs = cluster.submit(&["--mem=1", "--wrap=sleep 1000"]);
+    let own = sh("sbatch --parsable --mem=1 --wrap='sleep 1000'").trim().to_owned();
+    let report = "sreport -nP user top Start=now-1hour End=now+1hour Format=Login -t Seconds | sort";
+    eventually("both users have some usage", || cluster.sh(report) == "nobody\nroot\n");
+    assert_eq!(sh(report), "nobody\n");
+    assert_eq!(sh("squeue -h -S i -o %i"), format!("{theirs}\n{own}\n"));
+    let size = "sreport -nP cluster Utilization Format=TresCount";
+    assert_eq!(sh(size), cluster.sh(size));
+
+    assert!(cluster.sh("sdiag").contains("nobody"));
+    let counted = sh("sdiag");
+    assert!(counted.contains("nobody") && !counted.contains("root"), "{counted}");
 }

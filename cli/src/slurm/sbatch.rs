@@ -50,9 +50,14 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
     if options.wrap.is_none() && given.iter().all(|(given, _)| given.opt.long != "ignore-pbs") {
         let pbs = batch.script.pbs_header(&batch.name)?;
         given.splice(after_directives..after_directives, pbs.options);
+        if !given.iter().any(|(given, _)| matches!(given.opt.long, "mem" | "mem-per-cpu" | "mem-per-gpu")) {
+            given.extend(pbs.default_memory);
+        }
         header.ignored.extend(pbs.ignored);
+        header.umask = pbs.umask;
     }
     let mut options = resolve(&given)?;
+    options.umask = header.umask;
     if let Some(information) = options.information {
         return inform(information, table::sbatch(), &USAGE);
     }

@@ -12,6 +12,7 @@ use berth_proto as pb;
 use berth_slurm::getopt::{Item, Parser};
 use berth_slurm::input;
 use berth_slurm::options::{Effect, Given, Information, JobOption, OptionError, Options, Source};
+use berth_slurm::values::parse_umask;
 use berth_state::MAX_CONTENT_BYTES;
 use nix::sys::stat::{Mode, umask};
 
@@ -85,7 +86,7 @@ pub fn process(options: &Options) -> Result<pb::Process, Error> {
         work_dir: work_dir.into_os_string().into_vec(),
         submit_dir: here.into_os_string().into_vec(),
         submit_host: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned(),
-        umask: job_umask()?,
+        umask: options.umask.map_or_else(job_umask, Ok)?,
         ..pb::Process::default()
     })
 }
@@ -122,8 +123,7 @@ fn job_umask() -> Result<u32, Error> {
         umask(mask);
         return Ok(mask.bits());
     };
-    let mask = u32::from_str_radix(&text.to_string_lossy(), 8).ok().filter(|&mask| mask <= 0o777);
-    mask.ok_or_else(|| Error::new(format!("SLURM_UMASK is {text:?}, not an octal number up to 777")))
+    parse_umask(&text.to_string_lossy()).map_err(|error| Error::new(format!("SLURM_UMASK: {error}")))
 }
 
 pub fn inform(

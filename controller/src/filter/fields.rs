@@ -179,6 +179,7 @@ impl Description {
             ("pn_min_cpus", _) => or_unset(own.min_cpus.max(own.cpus_per_task), NO_VAL16),
             ("ntasks_per_core", _) => or_unset(own.tasks_per_core, NO_VAL16),
             ("ntasks_per_node", _) => or_unset(own.tasks_per_node, NO_VAL16),
+            ("ntasks_per_tres" | "ntasks_per_gpu", _) => or_unset(own.tasks_per_gpu, NO_VAL16),
             ("threads_per_core", _) => or_unset(own.threads_per_core, NO_VAL16),
             ("min_cpus", _) => tasks.saturating_mul(own.cpus_per_task.max(1)).into(),
             ("max_cpus" | "pn_min_tmp_disk", _) => NO_VAL,

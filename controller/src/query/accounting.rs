@@ -50,7 +50,11 @@ pub fn write(
     let tests: Vec<_> = tests.collect::<Result<_, _>>()?;
 
     let (mut encoder, mut entries) = (Encoder::default(), Vec::new());
+    let is_only_own = table.as_usage && source.sight.hides(pb::Private::Usage);
     let mut add = |job: &Job| {
+        if is_only_own && !source.sight.has_part_in(job) {
+            return Ok(());
+        }
         if !window.holds(job) || !(table.gids.is_empty() || table.gids.contains(&job.owner.gid)) {
             return Ok(());
         }

@@ -11,7 +11,7 @@ use berth_storage::HistoryQuery;
 use jiff::tz::{Offset, TimeZone};
 use tonic::Status;
 
-use super::{Source, queue};
+use super::{Source, privacy, queue};
 use crate::forecast::Forecast;
 
 pub fn answer(
@@ -43,7 +43,13 @@ pub fn answer(
         Kind::Chart(chart) => {
             Ok(explainer.chart(partition(site, &chart.partition)?, chart.hours, chart.width))
         }
-        Kind::Trial(trial) => Ok(explainer.trial(trial)),
+        Kind::Trial(trial) => {
+            let mut answer = explainer.trial(trial);
+            if let Some(pb::answer::Figures::Trial(figures)) = &mut answer.figures {
+                privacy::conceal_trial(figures, site, source.sight);
+            }
+            Ok(answer)
+        }
     }
 }
 

@@ -33,6 +33,7 @@ use crate::forecast::Forecast;
 use order::Key;
 use output::{Output, Stop};
 pub use page::MAX_PAGE_ROWS;
+pub use privacy::conceal;
 
 const MAX_COLUMNS: usize = 1000;
 const MAX_SORT_KEYS: usize = 16;
@@ -73,7 +74,7 @@ fn write(
     }
     let everything = pb::JobFilter::default();
     let filter = request.filter.as_ref().unwrap_or(&everything);
-    check_names(state, &filter.partitions, &filter.nodes, out)?;
+    check_names(source, &filter.partitions, &filter.nodes, out)?;
     let (jobs, site) = (|| Plan::new(JOB_FIELDS, request), || Plan::new(SITE_FIELDS, request));
     match request.table.as_ref().ok_or_else(|| Status::invalid_argument("the query names no table"))? {
         Kind::Question(question) => {
@@ -84,7 +85,7 @@ fn write(
         Kind::Page(table) => page::write(&context, source, filter, table, &jobs()?, out),
         Kind::Accounting(table) => accounting::write(&context, source, filter, table, &jobs()?, out),
         Kind::NodeGroups(table) => {
-            check_names(state, &table.partitions, &[], out)?;
+            check_names(source, &table.partitions, &[], out)?;
             site::write_groups(state, now, table, &site()?, out)
         }
         Kind::Nodes(names) => site::write_nodes(state, now, &names.names, &site()?, out),
@@ -146,13 +147,14 @@ pub fn check(request: &pb::QueryRequest, state: &State) -> Result<(), Status> {
 
 /// As in Slurm, a filter with an unknown node is refused, while an unknown partition has nothing in it.
 fn check_names(
-    state: &State,
+    source: Source,
     partitions: &[String],
     nodes: &[String],
     out: &mut Output,
 ) -> Result<(), Status> {
-    let site = state.site();
-    if let Some(name) = partitions.iter().find(|name| site.partition_named(name).is_none()) {
+    let site = source.at.state.site();
+    let unknown = partitions.iter().find(|name| site.partition_named(name).is_none());
+    if let Some(name) = unknown.filter(|_| !source.sight.hides(pb::Private::Partitions)) {
         let suggestion = suggest(name, site.partitions().iter().map(|partition| partition.def.name.as_str()));
         out.warn(format!("there is no partition {}{suggestion}", quoted(name)));
     }

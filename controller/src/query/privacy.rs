@@ -1,7 +1,8 @@
-//! The tables that a site may close to a reader altogether. Rows are hidden where they are found.
+//! The tables that a site may close to a reader altogether, and what refusals would give away of them. Rows
+//! are hidden where they are found.
 
-use berth_proto::{Private, query_request::Table, question::Kind};
-use berth_state::Sight;
+use berth_proto::{Cause, Private, Refusal, TrialFigures, query_request::Table, question::Kind};
+use berth_state::{Sight, Site};
 use tonic::Status;
 
 pub fn check(table: &Table, sight: &Sight) -> Result<(), Status> {
@@ -31,4 +32,28 @@ pub fn check(table: &Table, sight: &Sight) -> Result<(), Status> {
     let Some(kind) = needed.iter().find(|&&kind| sight.hides(kind)) else { return Ok(()) };
     let what = kind.as_str_name().trim_start_matches("PRIVATE_").to_ascii_lowercase();
     Err(Status::permission_denied(format!("Access/permission denied (this site keeps its {what} private)")))
+}
+
+/// Drops a detail that names partitions, or describes nodes, that the user may not see.
+pub fn conceal(refusal: &mut Refusal, site: &Site, sight: &Sight) {
+    let mut words = refusal.detail.split([' ', ',', ':', '(', ')']);
+    let names_partition = words.any(|word| site.partition_named(word).is_some());
+    let what = match refusal.cause() {
+        // Its detail begins with the word that tools look for.
+        Cause::OverLimit => return,
+        _ if names_partition && sight.hides(Private::Partitions) => "partitions",
+        Cause::NoSuchResources if sight.hides(Private::Nodes) => "nodes",
+        _ => return,
+    };
+    refusal.detail = format!("this site keeps its {what} private");
+}
+
+pub(super) fn conceal_trial(trial: &mut TrialFigures, site: &Site, sight: &Sight) {
+    let refusals = trial.reply.iter_mut().flat_map(|reply| &mut reply.refusals);
+    refusals.for_each(|refusal| conceal(refusal, site, sight));
+    for (kind, name) in [(Private::Nodes, &mut trial.nodes), (Private::Partitions, &mut trial.partition)] {
+        if sight.hides(kind) {
+            *name = "(private)".into();
+        }
+    }
 }

@@ -39,7 +39,7 @@ impl Cluster for Services {
         let _call = self.admit(kind_of_write(request.get_ref()), speaker.user.uid).await;
         let names = Names::of(request.get_ref());
         let mut reply = self.commit(speaker.clone(), request.into_inner()).await?;
-        if let Some(refusal) = reply.refusals.first_mut() {
+        for refusal in &mut reply.refusals {
             self.add_suggestion(refusal, &names, &speaker).await;
         }
         Ok(self.with_time(reply))

@@ -19,10 +19,13 @@ impl Names {
 }
 
 impl Services {
-    /// Only the user's own accounts are suggested.
+    /// Only the user's own accounts are suggested, and nothing that is private is named.
     pub(super) async fn add_suggestion(&self, refusal: &mut pb::Refusal, names: &Names, speaker: &Speaker) {
         let (state, Names(partitions, account)) = (&self.replica.published().state, names);
+        let Ok(sight) = self.sight(speaker, state).await else { return refusal.detail.clear() };
+        crate::query::conceal(refusal, state.site(), &sight);
         if refusal.cause() == Cause::InvalidPartition
+            && !sight.hides(pb::Private::Partitions)
             && let Some(name) = partitions.iter().find(|name| state.site().partition_named(name).is_none())
         {
             refusal.detail += &suggest(name, state.site().partitions().iter().map(|p| p.def.name.as_str()));

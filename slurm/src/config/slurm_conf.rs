@@ -42,6 +42,9 @@ pub(super) fn read(text: &str, file: &Place, omissions: &Omissions) -> Result<Si
             .take(kind, |name| Err::<(), _>(ValueError::new(name, "in its place", "it must begin a line")))?;
     }
     slurm_keys::finish(&mut cluster, slurm_keys::CLUSTER, omissions)?;
+    if omissions.are_listed {
+        slurm_running::refuse_plugstack(file, omissions)?;
+    }
 
     for_each_with_defaults(nodes, |names, mut section| {
         let node = node(&mut section, omissions)?;

@@ -11,18 +11,39 @@ use super::running::{self, CHECK_TIME_LIMIT_S, all_limits_but, device_files, lim
 use super::section::{Entry, Section};
 use super::{ConfigError, MAX_FILE_BYTES, Place, slurm_keys, slurm_lines};
 use crate::hostlist;
+use crate::text::quoted;
 use crate::values::{ValueError, parse_bool, parse_name, parse_tasks, split_list};
 
 /// The lines of a file in the directory of `slurm.conf`. One that is missing has none.
 fn beside(file: &Place, name: &str, omissions: &Omissions) -> Result<(Place, Vec<Vec<Entry>>), ConfigError> {
+    let (place, text) = text_beside(file, name)?;
+    slurm_lines::read(&text, &place, omissions).map(|lines| (place, lines))
+}
+
+fn text_beside(file: &Place, name: &str) -> Result<(Place, String), ConfigError> {
     let path = file.file.with_file_name(name);
     let place = Place::of(&path);
     if path.symlink_metadata().is_err() {
-        return Ok((place, Vec::new()));
+        return Ok((place, String::new()));
     }
     let text = crate::input::read_text(&path, MAX_FILE_BYTES)
         .map_err(|error| place.error(format!("cannot read it: {error}")))?;
-    slurm_lines::read(&text, &place, omissions).map(|lines| (place, lines))
+    Ok((place, text))
+}
+
+/// Slurm loads the SPANK plugins of this file though no key names it, and they may enforce a site's rules.
+pub(super) fn refuse_plugstack(file: &Place, omissions: &Omissions) -> Result<(), ConfigError> {
+    const NAME: &str = "plugstack.conf";
+    let (place, text) = text_beside(file, NAME)?;
+    let mut lines = text.lines().map(str::trim).zip(1..);
+    let Some((line, number)) = lines.find(|(line, _)| !line.is_empty() && !line.starts_with('#')) else {
+        return Ok(());
+    };
+    let mut entry = Entry { key: NAME.into(), value: line.into(), place: place.at(number) };
+    if omissions.keeps(&mut entry) {
+        return Err(entry.error(format!("{} is not supported: berth runs no SPANK plugins", quoted(line))));
+    }
+    Ok(())
 }
 
 fn section_beside(file: &Place, name: &str, omissions: &Omissions) -> Result<Section, ConfigError> {

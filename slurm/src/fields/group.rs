@@ -260,6 +260,14 @@ impl<'a> Group<'a> {
         Value::tres(tres, billing)
     }
 
+    /// What all nodes have together, which tells nothing of any one.
+    pub(super) fn of_cluster(&self) -> Value<'a> {
+        let nodes = Vec::from_iter(self.state.site().nodes().map(|(id, _)| id));
+        let tres = Group { partition: None, nodes: &nodes, ..*self }.sum(|id| self.state.site().capacity(id));
+        let billing = tres.cpus;
+        Value::tres(tres, billing)
+    }
+
     /// On the first node.
     pub(super) fn allocated(&self) -> Tres {
         let first = Self { nodes: self.nodes.get(..1).unwrap_or_default(), ..*self };

@@ -161,6 +161,7 @@ pub static SITE_FIELDS: &[Field<Site>] = &[
         .ordered_by(|g| Value::number(g.cpu_counts()[0])),
     field("total_cpus", |g| Value::number(g.cpu_counts()[3])).grouped(Total),
     field("tres", |g| g.configured()).grouped(Total),
+    field("cluster_tres", |g| g.of_cluster()),
     field("partitions", |g| g.partitions()),
     size!(cpus).listed("c", "CPUs", "CPUS"),
     size!(memory_mb).listed("m", "Memory", "MEMORY"),

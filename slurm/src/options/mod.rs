@@ -152,6 +152,8 @@ pub struct Options {
     pub propagate: Option<Vec<&'static str>>,
     pub wrap: Option<OsString>,
     pub ignore_pbs: bool,
+    /// In place of the submitter's own.
+    pub umask: Option<u32>,
     /// As given. Once the cluster has accepted them, its own name.
     pub clusters: Option<String>,
     pub parsable: bool,

@@ -13,6 +13,9 @@ pub struct Header {
     /// The first `#BSUB` line, which Slurm would translate.
     pub foreign_line: Option<usize>,
     pub ignored: Vec<Ignored>,
+    /// From `#PBS -l pmem`, for a job that asks for no memory in any other way.
+    pub default_memory: Vec<(Given, Source)>,
+    pub umask: Option<u32>,
 }
 
 /// A directive that Slurm takes for a comment, probably to its author's surprise.

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use super::directives::{error, from_words, split_words};
 use super::{Header, Ignored, Script};
 use crate::options::OptionError;
-use crate::values::{parse_count, parse_number, split_list};
+use crate::values::{parse_count, parse_number, parse_umask, split_list};
 
 /// Slurm stops looking after this many commands.
 const MAX_COMMANDS: usize = 100;
@@ -28,6 +28,8 @@ const RENAMED: [(char, &str); 10] = [
 struct Line {
     options: Vec<OsString>,
     idle: Vec<String>,
+    default_memory: Option<OsString>,
+    umask: Option<u32>,
 }
 
 impl Script {
@@ -46,6 +48,8 @@ impl Script {
             };
             let line = Line::parse(text).map_err(|cause| error(name, number, format!("#PBS {cause}")))?;
             header.options.extend(from_words(name, number, line.options)?);
+            header.default_memory.extend(from_words(name, number, Vec::from_iter(line.default_memory))?);
+            header.umask = line.umask.or(header.umask);
             header.ignored.extend(line.idle.into_iter().map(|what| Ignored::Idle(number, what)));
         }
         Ok(header)
@@ -91,9 +95,13 @@ impl Line {
                 self.set("mail-type", kinds.ok_or("-m takes the letters a, b, e and n")?.join(","));
             }
             ('v', _) => self.set("export", format_args!("ALL,{value}")),
-            ('W', _) => match value.strip_prefix("depend=") {
-                Some(list) => self.set("dependency", list),
-                None => self.idle.push(format!("-W {value}")),
+            ('W', _) => match value.split_once('=') {
+                Some(("depend", list)) => self.set("dependency", list),
+                Some(("umask", mask)) => {
+                    let mask = parse_umask(mask).map_err(|cause| format!("-W umask: {cause}"))?;
+                    self.umask = Some(mask);
+                }
+                _ => self.idle.push(format!("-W {value}")),
             },
             // Both streams go to one file unless -e is given.
             ('j', _) if value == "oe" => {}
@@ -110,6 +118,7 @@ impl Line {
         match key {
             "walltime" | "cput" | "pcput" => self.set("time", value),
             "mem" => self.set("mem", value),
+            "pmem" => self.default_memory = Some(format!("--mem-per-cpu={value}").into()),
             "ncpus" => self.set("mincpus", value),
             "mpiprocs" => self.set("ntasks-per-node", value),
             "naccelerators" => self.set("gres", format_args!("gpu:{value}")),

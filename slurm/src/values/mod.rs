@@ -37,6 +37,11 @@ pub struct ValueError {
     advice: String,
 }
 
+pub fn parse_umask(text: &str) -> Result<u32, ValueError> {
+    let mask = u32::from_str_radix(text, 8).ok().filter(|&mask| mask <= 0o777);
+    mask.ok_or_else(|| ValueError::new(text, "a umask", "use an octal number up to 777"))
+}
+
 impl ValueError {
     pub fn new(value: &str, kind: &'static str, advice: impl Into<String>) -> Self {
         Self { value: crate::text::quoted(value), kind, advice: advice.into() }

@@ -142,10 +142,28 @@ fn directives() {
     let seeds = [
         "#!/bin/sh\n#SBATCH -J \"a b\" --comment='c #d' -t 5 # why\n\n#SBATCH --mem=1G\necho\n#SBATCH -H\n",
         "\u{feff}#!/bin/sh\r\n#SBATCH -J a\\ b\r\n  #SBATCH -n2\r\nexit\r\n\0\u{1}payload",
-        "#!/bin/sh\n#PBS -l nodes=2:ppn=4,walltime=1:00:00,mem=4gb -N a\n#PBS -t 1-4 -W depend=afterok:1\n",
     ];
     fuzz(&seeds, |input| {
         Script::new(input::read(input, 1 << 20).unwrap()).is_ok_and(|script| script.header("job.sh").is_ok())
+    });
+}
+
+#[test]
+fn pbs_directives() {
+    let seeds = [
+        "#!/bin/sh\n#PBS -l nodes=2:ppn=4:gpus=1+n7,walltime=1:00:00,mem=4gb -N a\n#PBS -t 1-4 -W depend=afterok:1\n",
+        "#!/bin/sh\n#PBS -l select=2:ncpus=8:mpiprocs=4:mem=1gb -m abe -r n\ntrue\n#PBS -lpmem=1gb -W umask=027 -V\n",
+    ];
+    fuzz(&seeds, |input| {
+        let header = Script::new(input.into()).ok().and_then(|script| script.pbs_header("job.sh").ok());
+        let mut options = Options::default();
+        // A slash would make a list of nodes the name of a file.
+        header
+            .filter(|header| header.options.iter().all(|(given, _)| !given.bytes().contains(&b'/')))
+            .is_some_and(|header| {
+                header.options.iter().all(|(given, source)| options.apply(given, source).is_ok())
+                    && options.settle().is_ok()
+            })
     });
 }
 
@@ -202,6 +220,19 @@ fn slurm_conf() {
          NodeSet=s Feature=f\nPartitionName=p Nodes=s,x1 TRESBillingWeights=\"CPU=1.5,Mem=0.25G\"\n",
     ];
     fuzz(&seeds, accepts_slurm_conf);
+}
+
+#[test]
+fn imports() {
+    let seeds = [
+        include_str!("../../../tests/sites/preempt.conf"),
+        include_str!("../../../tests/sites/enforced.conf"),
+    ];
+    fuzz(&seeds, |input| {
+        let file = tempfile::tempdir().map(|dir| (dir.path().join("slurm.conf"), dir)).unwrap();
+        std::fs::write(&file.0, input).unwrap();
+        berth_slurm::config::import(&file.0, &[]).is_ok()
+    });
 }
 
 #[test]

@@ -68,13 +68,13 @@ fn as_slurm_conf(text: &str) -> Site {
 #[test]
 fn one_run_names_all_that_needs_a_waiver() {
     let text = format!(
-        "{NODES}MaxMemPerCPU=100\nAccountingStorageEnforce=limits,wckeys\nPartitionName=p Nodes=n1 AllocNodes=a"
+        "{NODES}VSizeFactor=100\nAccountingStorageEnforce=limits,wckeys\nPartitionName=p Nodes=n1 AllocNodes=a"
     );
     let errors = import(&text, &[]).err().unwrap();
     let keys: Vec<_> = errors.iter().filter_map(ConfigError::key).collect();
-    assert_eq!(keys, ["AccountingStorageEnforce", "MaxMemPerCPU", "AllocNodes"]);
+    assert_eq!(keys, ["AccountingStorageEnforce", "VSizeFactor", "AllocNodes"]);
 
-    let done = import(&text, &["maxmempercpu", "AllocNodes", "AccountingStorageEnforce=wckeys"]).unwrap();
+    let done = import(&text, &["vsizefactor", "AllocNodes", "AccountingStorageEnforce=wckeys"]).unwrap();
     assert_eq!(
         done.site,
         as_slurm_conf(&format!("{NODES}AccountingStorageEnforce=limits\nPartitionName=p Nodes=n1"))
@@ -82,6 +82,33 @@ fn one_run_names_all_that_needs_a_waiver() {
     assert_says(&done.left_out[1], &["slurm.conf:4: left out AccountingStorageEnforce=wckeys: waived"]);
     import(&format!("{NODES}DownNodes=n1 State=DOWN Reason=fan"), &["DownNodes"]).unwrap();
     assert_says(&import(NODES, &["UsePAM"]).err().unwrap()[0], &["no setting 'UsePAM' to waive"]);
+}
+
+#[test]
+fn a_limit_needs_a_waiver_unless_it_is_the_default() {
+    for (key, default) in [("InactiveLimit", 0), ("MaxStepCount", 40_000), ("FairShareDampeningFactor", 1)] {
+        import(&format!("{NODES}{key}={default}"), &[]).unwrap();
+        let text = format!("{NODES}{key}=5");
+        assert_eq!(import(&text, &[]).err().unwrap()[0].key(), Some(key));
+        import(&text, &[key]).unwrap();
+    }
+}
+
+#[test]
+fn spank_plugins_need_a_waiver() {
+    let dir = tempfile::tempdir().unwrap();
+    let conf = dir.path().join("slurm.conf");
+    fs::write(&conf, NODES).unwrap();
+    let import = |plugins: &str, waivers: &[String]| {
+        fs::write(dir.path().join("plugstack.conf"), plugins).unwrap();
+        config::import(&conf, waivers)
+    };
+    import("\u{feff}# required old.so\r\n \r\n", &[]).unwrap();
+    let plugins = "# Quotas\nrequired quota.so a,b\n";
+    let errors = import(plugins, &[]).err().unwrap();
+    assert_says(&errors[0], &["plugstack.conf:2", "quota.so", "SPANK"]);
+    let done = import(plugins, &[errors[0].key().unwrap().into()]).unwrap();
+    assert_says(&done.left_out[0], &["left out plugstack.conf: waived"]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_proto::query_request::Table;
-use berth_proto::{AccountingTable, Entity, ManagedTable, Names};
+use berth_proto::{AccountingTable, Entity, ManagedTable, SettingsTable};
 use berth_slurm::fields::Value;
 use berth_slurm::format::tres_parts;
 use berth_state::ROOT_ACCOUNT;
@@ -45,7 +45,7 @@ pub struct Usage {
 impl Usage {
     pub(super) fn fetch(listing: &mut Listing, request: &Request) -> Result<Self, Error> {
         let mut usage = Self::default();
-        usage.cluster = listing.visit(Table::Nodes(Names::default()), &["tres"], |row| {
+        usage.cluster = listing.visit(Table::Settings(SettingsTable {}), &["cluster_tres"], |row| {
             let [Value::Tres { tres, billing }] = row else { return };
             for (name, amount) in tres_parts(tres, *billing) {
                 *usage.capacity.entry(name.into()).or_default() += amount;
@@ -61,6 +61,7 @@ impl Usage {
             duplicates: true,
             without_steps: true,
             truncate: true,
+            as_usage: true,
             ..request.table.clone()
         };
         let until_ms = table.until_ms().min(listing.style.clock.now().timestamp().as_millisecond());
