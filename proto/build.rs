@@ -60,6 +60,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .boxed(".berth.Change.kind.reconfigure")
         .boxed(".berth.QueryRequest.table.configuration")
         .boxed(".berth.Rows.configuration")
+        .boxed(".berth.Resources.extras")
         .boxed(".berth.Reply.managed")
         .boxed(".berth.Reply.names")
         .boxed(".berth.QueryRequest.table.question")

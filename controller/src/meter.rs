@@ -117,6 +117,7 @@ pub fn kind_of_write(write: &pb::WriteRequest) -> &'static str {
             Token(_) => "REQUEST_AUTH_TOKEN",
             Suspend(_) | Resume(_) => "REQUEST_SUSPEND",
             StopSteps(_) => "REQUEST_CANCEL_JOB_STEP",
+            Notify(_) => "REQUEST_JOB_NOTIFY",
             Measure(_) => "REQUEST_JOB_STEP_STAT",
             UpdateNodes(_) => "REQUEST_UPDATE_NODE",
             UpdatePartition(_) => "REQUEST_UPDATE_PARTITION",
@@ -151,6 +152,7 @@ pub fn kind_of_query(query: &pb::QueryRequest) -> &'static str {
         Some(Table::Configuration(_)) => "REQUEST_CONFIG",
         Some(Table::Backup(_)) => "REQUEST_BACKUP",
         Some(Table::Audit(_)) => "REQUEST_AUDIT_TRAIL",
+        Some(Table::Script(_)) => "REQUEST_BATCH_SCRIPT",
         Some(Table::Statistics(_)) => "REQUEST_STATS_INFO",
         _ => "REQUEST_UNKNOWN",
     }

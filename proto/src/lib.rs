@@ -60,6 +60,26 @@ impl From<Refusal> for Reply {
     }
 }
 
+impl Resources {
+    pub fn extras(&self) -> &Extras {
+        static NONE: std::sync::LazyLock<Extras> = std::sync::LazyLock::new(Extras::default);
+        self.extras.as_deref().unwrap_or_else(|| &NONE)
+    }
+
+    /// Leaves no box behind if nothing is in it.
+    pub fn edit_extras(&mut self, edit: impl FnOnce(&mut Extras)) {
+        edit(self.extras.get_or_insert_default());
+        self.extras.take_if(|extras| **extras == Extras::default());
+    }
+}
+
+impl Binding {
+    /// The mask of a node's task with this index, or zero if there are none.
+    pub fn mask_of(&self, local: usize) -> u64 {
+        local.checked_rem(self.masks.len()).map_or(0, |at| self.masks[at])
+    }
+}
+
 impl Exit {
     /// What a shell would report.
     pub fn shell_status(&self) -> u32 {

@@ -9,12 +9,10 @@ use std::sync::Arc;
 
 use berth_proto::{self as pb, Hold};
 use berth_slurm::hostlist;
-use berth_state::{Amount, Fit, Job, Line, NodeId, Partition, Reason, State, Ticket, Time};
+use berth_state::{Amount, Fit, Job, Line, NodeId, Partition, Reason, State, TOP_PRIORITY, Ticket, Time};
 
 use crate::search::{Search, fits_at_all};
 
-/// Where Slurm's basic priority starts counting down.
-const TOP_PRIORITY: i64 = 0xffff_0000;
 const NODES_UNAVAILABLE: &str =
     "Nodes required for job are DOWN, DRAINED or reserved for jobs in higher priority partitions";
 
@@ -169,7 +167,9 @@ impl<'a> Outlook<'a> {
         if job.hold != Hold::None {
             return 0;
         }
-        let priority = if site.policy.multifactor.is_some() {
+        let priority = if let Some(fixed) = job.fixed_priority() {
+            fixed.into()
+        } else if site.policy.multifactor.is_some() {
             let (line, known) = (Line::of(policy, job), self.ways(job));
             let age = job.eligible.map_or(0, |eligible| policy.age_priority(site, eligible));
             known.1.iter().map(|way| line.base_priority(site, policy, &way.fit)).max().unwrap_or(0) + age

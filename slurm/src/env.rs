@@ -43,6 +43,7 @@ const NOT_INHERITED: &[&str] = &[
     "SLURM_NTASKS_PER_CORE",
     "SLURM_NTASKS_PER_GPU",
     "SLURM_NTASKS_PER_NODE",
+    "SLURM_NTASKS_PER_SOCKET",
     "SLURM_RESTART_COUNT",
     "SLURM_STEPID",
     "SLURM_STEP_ID",
@@ -187,6 +188,7 @@ impl Environment {
             ("SLURM_NTASKS_PER_NODE", asked.tasks_per_node),
             ("SLURM_NTASKS_PER_GPU", asked.tasks_per_gpu),
             ("SLURM_NTASKS_PER_CORE", asked.tasks_per_core),
+            ("SLURM_NTASKS_PER_SOCKET", asked.extras().tasks_per_socket),
             ("SLURM_OVERCOMMIT", asked.overcommit.into()),
             ("SLURM_CPUS_PER_TASK", asked.cpus_per_task),
             ("SLURM_CPUS_PER_GPU", asked.cpus_per_gpu),
@@ -194,6 +196,8 @@ impl Environment {
         ];
         counts.into_iter().filter(|&(_, count)| count > 0).for_each(|(name, count)| self.set(name, count));
         self.set_filled("SLURM_DISTRIBUTION", &asked.distribution);
+        self.set_filled("SLURM_GPU_BIND", &asked.extras().gpu_bind);
+        self.set_filled("SLURM_MEM_BIND", &asked.extras().mem_bind);
         self.set_filled("SLURM_HINT", &asked.hint);
         self.set_filled("SLURM_JOB_LICENSES", &crate::values::format_licenses(&asked.licenses));
         self.set_filled("SLURM_GPUS", &gpus(asked, pb::Per::Job));

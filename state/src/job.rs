@@ -177,6 +177,16 @@ impl Job {
         }
     }
 
+    /// The priority that an operator has set.
+    pub fn fixed_priority(&self) -> Option<u32> {
+        Some(self.spec.resources.as_ref()?.extras.as_ref()?.priority).filter(|&priority| priority != 0)
+    }
+
+    /// Whether the node has failed under the job, which went on without it.
+    pub fn has_lost(&self, node: NodeId) -> bool {
+        self.course.as_ref().is_some_and(|course| course.lost_nodes.contains(&node.0))
+    }
+
     pub fn deadline(&self) -> Option<Time> {
         (self.spec.deadline_ms != 0).then_some(Time(self.spec.deadline_ms))
     }

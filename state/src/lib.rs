@@ -58,7 +58,7 @@ pub use policy::{
     AssociationView, Block, Claimant, DEFAULT_QOS, FACTOR_ONE, Factors, Policy, Preemption, ROOT_ACCOUNT,
     ShareView, Wanted, selects,
 };
-pub use queue::{Class, Head, Line, Mark, News, Queue, Queues, Rank, Release, Ticket};
+pub use queue::{Class, Head, Line, Mark, News, Queue, Queues, Rank, Release, TOP_PRIORITY, Ticket};
 pub use reason::Reason;
 pub use resources::{Amount, Fit, GPU, GRES_KINDS, Lack, Room, Shape, Sharing, features, largest};
 pub use select::{Matcher, check_references};

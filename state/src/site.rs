@@ -155,6 +155,7 @@ impl Site {
                 node.threads_per_core,
                 threads_per_cpu_core(node),
                 &node.features,
+                node.tmp_disk_mb,
                 gres,
                 hardware.partitions.clone(),
             );
@@ -244,6 +245,10 @@ impl Site {
 
     pub fn partition(&self, id: PartitionId) -> Option<&Partition> {
         self.partitions.get(id.0 as usize)
+    }
+
+    pub fn max_memory(&self, partition: &Partition) -> Option<pb::Memory> {
+        partition.def.max_memory.or(self.settings.max_memory)
     }
 
     pub fn partition_named(&self, name: &str) -> Option<&Partition> {

@@ -10,6 +10,7 @@ mod clocks;
 mod confinement;
 mod conformance;
 mod disks;
+mod extras;
 mod failover;
 mod health;
 mod identity;

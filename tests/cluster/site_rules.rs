@@ -174,6 +174,17 @@ fn usage_nodes_and_partitions_are_private_though_jobs_are_not() {
     let size = "sreport -nP cluster Utilization Format=TresCount";
     assert_eq!(sh(size), cluster.sh(size));
 
+    assert!(sh(&format!("scontrol write batch_script {own} -")).ends_with("sleep 1000\n"));
+    for script in [
+        format!("scontrol write batch_script {theirs} -"),
+        format!("sacct -B -j {theirs}"),
+        format!("scontrol notify {theirs} hello"),
+        "sbatch --priority=9 --wrap=true".into(),
+        "scontrol update job $(sbatch --parsable -H --wrap=true) Priority=9".into(),
+    ] {
+        assert!(sh(&script).contains("Access/permission denied"), "{script}");
+    }
+
     assert!(cluster.sh("sdiag").contains("nobody"));
     let counted = sh("sdiag");
     assert!(counted.contains("nobody") && !counted.contains("root"), "{counted}");

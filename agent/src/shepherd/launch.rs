@@ -20,6 +20,7 @@ use nix::sys::signal::SigSet;
 use nix::unistd::{AccessFlags, Pid, access, setsid};
 
 use super::flock::Flock;
+use super::memory::Policy;
 use super::pmi::Pmi;
 use super::pmix::Pmix;
 use super::pumps::{Lines, Sink};
@@ -37,7 +38,7 @@ pub enum Failure {
     Exec(PathBuf, Errno),
     #[error("Could not open {}: {}", .0.display(), .1)]
     File(PathBuf, io::Error),
-    #[error("cannot bind a task to its CPUs: {}", .0.desc())]
+    #[error("cannot bind a task to its CPUs or memory: {}", .0.desc())]
     Bind(Errno),
     #[error("the --multi-prog file has no line for task {0}")]
     NoCommand(u32),
@@ -72,6 +73,7 @@ struct Birth<'a> {
     inherited: Option<&'a OwnedFd>,
     has_terminal: bool,
     cpus: &'a [u32],
+    memory: Option<&'a Policy>,
 }
 
 fn path_of(bytes: &[u8]) -> &Path {
@@ -149,6 +151,10 @@ impl Launcher {
         };
         let mut lists = self.program.cpu_binding.iter().flat_map(|binding| &binding.lists).cycle();
         let cpus = lists.nth(local).map_or(&task.cpus, |list| &list.cpus);
+        let memory = self.program.memory_binding.as_ref().and_then(|binding| Policy::of(binding, local));
+        if !task.remarks.is_empty() {
+            flock.say(task.remarks.clone());
+        }
         let pid = self.spawn(&Birth {
             program: &program,
             arguments: &arguments,
@@ -157,7 +163,15 @@ impl Launcher {
             inherited: pmi.as_ref(),
             has_terminal: window.is_some(),
             cpus,
+            memory: memory.as_ref(),
         })?;
+        if self.program.memory_binding.as_ref().is_some_and(|binding| binding.verbose) {
+            let ((kind, mask), rank) = (Policy::describe(memory.as_ref()), task.rank);
+            flock.say(format!(
+                "mem-bind={kind} - {}, task {rank:2} {local:2} [{pid}]: mask {mask:#x}\n",
+                flock.node()
+            ));
+        }
         if self.program.cpu_binding.as_ref().is_some_and(|binding| binding.verbose) {
             let kind = if cpus.is_empty() { "NONE" } else { "MASK" };
             flock.say(format!(
@@ -191,6 +205,7 @@ impl Launcher {
                 inherited: None,
                 has_terminal: false,
                 cpus: &[],
+                memory: None,
             })
         };
         Some(start())
@@ -305,6 +320,7 @@ impl Launcher {
                 variables.push(CStr::from_bytes_until_nul(entry).unwrap_or_default());
             }
             let bound = if birth.cpus.is_empty() { Ok(()) } else { sched_setaffinity(pid, &cpus) };
+            let bound = bound.and_then(|()| birth.memory.map_or(Ok(()), Policy::enter));
             let cause = bound.and_then(|()| self.enter(birth)).err();
             let cause = cause.unwrap_or_else(|| match child::exec(birth.program, &arguments, &variables) {
                 Errno::ENOEXEC => child::exec(c"/bin/sh", &for_shell, &variables),

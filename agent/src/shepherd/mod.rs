@@ -7,6 +7,7 @@
 pub mod charge;
 mod flock;
 mod launch;
+mod memory;
 mod pmi;
 mod pmix;
 mod pumps;

@@ -48,6 +48,11 @@ pub fn out_of_memory(start: &Arc<Start>, kills: u32) {
     write(start, &format!("Detected {kills} oom-kill event(s) in StepId={id}.batch. {advice}"));
 }
 
+/// From `scontrol notify`.
+pub fn message(start: &Arc<Start>, text: &str) {
+    write(start, &berth_slurm::text::printable(text));
+}
+
 /// The file is opened by a process of the job's user, like every path that the user chose.
 fn write(start: &Arc<Start>, text: &str) {
     let Ok(path) = CString::new(start.assignment.stderr.as_slice()) else { return };

@@ -159,6 +159,9 @@ impl Run {
                 _ if self.start.assignment.shepherd && !is_step => {}
                 pb::Reach::Steps if is_step => self.cell.signal(signal.number as i32),
                 pb::Reach::Script if is_step => {}
+                pb::Reach::Script if !signal.message.is_empty() => {
+                    note::message(&self.start, &signal.message)
+                }
                 pb::Reach::Script if !signal.is_warning || self.warning.take().is_some() => {
                     tell_script(signal.number);
                 }

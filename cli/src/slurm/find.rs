@@ -1,6 +1,9 @@
 //! Looks jobs up, for a command that must see them before it changes them.
 
-use berth_proto::{JobFilter, JobRef, QueueTable, query_request::Table};
+use std::ops::ControlFlow;
+
+use berth_client::Local;
+use berth_proto::{JobFilter, JobRef, QueryRequest, QueueTable, query_request::Table};
 use berth_slurm::fields::Value;
 use berth_slurm::format::Command;
 use berth_slurm::values::parse_job_ref;
@@ -64,4 +67,16 @@ pub fn jobs(mut filter: JobFilter) -> Result<Vec<Found>, Error> {
     (query.table, query.task_list_bytes) = (Some(Table::Queue(QueueTable::default())), 0);
     listing.fetch(|rows| listing.each_row(&rows, |row| Found::of(row).map(|job| found.push(job))))?;
     Ok(found)
+}
+
+/// A job's script, which is kept for as long as the queue holds the job. Empty for an allocation.
+pub fn script(job: JobRef, clusters: &[String]) -> Result<Vec<u8>, berth_client::Error> {
+    let query =
+        QueryRequest { table: Some(Table::Script(job)), clusters: clusters.into(), ..Default::default() };
+    let mut script = Vec::new();
+    Local::connect()?.query(query, |rows| {
+        script.extend_from_slice(&rows.script);
+        ControlFlow::Continue(())
+    })?;
+    Ok(script)
 }

@@ -10,6 +10,7 @@ pub mod salloc;
 pub mod sbatch;
 pub mod scancel;
 pub mod scontrol;
+mod scripts;
 pub mod sdiag;
 pub mod seff;
 pub mod sinfo;

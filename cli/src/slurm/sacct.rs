@@ -10,7 +10,8 @@ use berth_slurm::getopt::Opt;
 use berth_slurm::hostlist;
 use berth_slurm::text::quoted;
 use berth_slurm::values::{
-    Direction, parse_date, parse_duration, parse_job_ref, parse_job_states, parse_node_range, parse_step_ref,
+    Direction, parse_date, parse_duration, parse_job_ref, parse_job_states, parse_node_range, parse_number,
+    parse_step_ref,
 };
 use nix::unistd::getuid;
 
@@ -42,12 +43,15 @@ By default, your own jobs since midnight.
   -K, --timelimit-max=TIME
   -C, --constraints=NAMES  jobs that asked for all of these features
   -R, --reason=REASONS     jobs that wait for one of these reasons
+  -W, --wckeys=KEYS        jobs with these keys
+  -x, --associations=IDS   jobs of these associations
   -T, --truncate           cut starts and ends to the time between -S and -E
   -D, --duplicates         every run of a job that was requeued
   -X, --allocations        no steps
 
   -o, --format=FIELDS      a list of NAME[%[-]WIDTH]
   -e, --helpformat         list the fields
+  -B, --batch-script       print the scripts of the jobs that -j names
   -b, --brief              JobID, State and ExitCode
   -l, --long               what the steps have used, and much else
   -P, --parsable2          separate the fields with '|'
@@ -71,8 +75,6 @@ const LONG_FORMAT: &str = "JobID,JobIDRaw,JobName,Partition,MaxVMSize,MaxVMSizeN
     TRESUsageOutMaxNode,TRESUsageOutMaxTask,TRESUsageOutAve,TRESUsageOutTot";
 const JSON_FORMAT: &str = "JobID,JobIDRaw,JobName,User,UID,Group,Account,Partition,QOS,Comment,State,ExitCode,Submit,\
     Eligible,Start,End,Elapsed,Timelimit,AllocCPUS,NNodes,NodeList,ReqTRES,AllocTRES,TotalCPU,MaxRSS,WorkDir";
-const NOT_SERVED: &str = "a job's script and environment are not kept for reading";
-const NO_SUCH_FILTER: &str = "jobs cannot be selected by it";
 const ONE_HISTORY: &str = "there is one history, and no completion log";
 
 #[derive(Clone, Copy)]
@@ -94,6 +96,9 @@ pub(super) enum Flag {
     MostLimit,
     Constraints,
     Reasons,
+    Associations,
+    Wckeys,
+    Script,
     Truncate,
     Duplicates,
     Allocations,
@@ -138,14 +143,14 @@ static OPTIONS: &[Opt<Handling<Flag>>] = &[
     Opt::flag("version", Version).short('V'),
     Opt::flag("allclusters", Harmless).short('L'),
     Opt::flag("local", Harmless),
-    Opt::value("associations", Refused(NO_SUCH_FILTER)).short('x'),
-    Opt::flag("batch-script", Refused(NOT_SERVED)).short('B'),
+    Opt::value("associations", Own(Flag::Associations)).short('x'),
+    Opt::flag("batch-script", Own(Flag::Script)).short('B'),
     Opt::flag("completion", Refused(ONE_HISTORY)).short('c'),
     Opt::value("constraints", Own(Flag::Constraints)).short('C'),
-    Opt::flag("env-vars", Refused(NOT_SERVED)),
+    Opt::flag("env-vars", Refused("a job's environment is not kept for reading")),
     Opt::flag("federation", Refused(NO_FEDERATION)),
     Opt::value("file", Refused(ONE_HISTORY)).short('f'),
-    Opt::value("flags", Refused(NO_SUCH_FILTER)).short('F'),
+    Opt::value("flags", Refused("one pass starts all jobs, so they have no such flags")).short('F'),
     Opt::flag("long", Own(Flag::Long)).short('l'),
     Opt::value("ncpus", Own(Flag::Size("cpus"))).short('I'),
     Opt::value("nnodes", Own(Flag::Size("accounted_nodes"))).short('i'),
@@ -156,7 +161,7 @@ static OPTIONS: &[Opt<Handling<Flag>>] = &[
     Opt::flag("truncate", Own(Flag::Truncate)).short('T'),
     Opt::flag("use-local-uid", Harmless),
     Opt::flag("verbose", Harmless).short('v'),
-    Opt::value("wckeys", Refused("keys are not tracked")).short('W'),
+    Opt::value("wckeys", Own(Flag::Wckeys)).short('W'),
     Opt::optional("whole-hetjob", Refused("berth has no heterogeneous jobs")),
     Opt::flag("yaml", Refused(NO_YAML)),
 ];
@@ -178,8 +183,10 @@ struct Request {
     all_users: bool,
     least_limit_s: Option<u32>,
     most_limit_s: Option<u32>,
+    associations: Vec<String>,
     fields: Vec<String>,
     brief: bool,
+    scripts: bool,
     /// For delimited output: whether the delimiter also ends each line.
     parsable: Option<bool>,
     delimiter: Option<String>,
@@ -208,6 +215,9 @@ fn run(line: Line<Flag>) -> Result<ExitCode, Error> {
     }
     let layout = request.layout()?;
     request.settle(&listing.style.clock)?;
+    if request.scripts {
+        return super::scripts::print(listing, request.filter, request.table);
+    }
     listing.query.columns = layout.fields("raw_id");
     warn_of_mistyped_accounts("sacct", &request.filter.accounts);
     listing.query.filter = Some(request.filter);
@@ -248,6 +258,12 @@ impl Request {
                 self.table.tests.extend(list(given)?.into_iter().map(|name| one_of("features", vec![name])))
             }
             Flag::Reasons => self.table.tests.push(one_of("waiting_reason", list(given)?)),
+            Flag::Associations => {
+                let ids = ids(|id| Ok(parse_number(id, 0..=u32::MAX)?))?;
+                self.associations.extend(ids.iter().map(u32::to_string));
+            }
+            Flag::Wckeys => self.filter.wckeys.extend(list(given)?),
+            Flag::Script => self.scripts = true,
             Flag::Truncate => self.table.truncate = true,
             Flag::Duplicates => self.table.duplicates = true,
             Flag::Allocations => self.table.without_steps = true,
@@ -302,6 +318,9 @@ impl Request {
         let limits =
             self.least_limit_s.map(|least| (rounded(least), rounded(self.most_limit_s.unwrap_or(least))));
         self.table.tests.extend(limits.map(|limits| between("time_limit", limits)));
+        if !self.associations.is_empty() {
+            self.table.tests.push(one_of("association_id", std::mem::take(&mut self.associations)));
+        }
         let by_id = !self.filter.jobs.is_empty() || !self.table.steps.is_empty();
         if self.all_users {
             self.filter.uids.clear();

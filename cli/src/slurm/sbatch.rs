@@ -50,9 +50,7 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
     if options.wrap.is_none() && given.iter().all(|(given, _)| given.opt.long != "ignore-pbs") {
         let pbs = batch.script.pbs_header(&batch.name)?;
         given.splice(after_directives..after_directives, pbs.options);
-        if !given.iter().any(|(given, _)| matches!(given.opt.long, "mem" | "mem-per-cpu" | "mem-per-gpu")) {
-            given.extend(pbs.default_memory);
-        }
+        pbs.default_memory.add_to(&mut given);
         header.ignored.extend(pbs.ignored);
         header.umask = pbs.umask;
     }

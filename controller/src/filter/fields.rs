@@ -135,6 +135,7 @@ impl Description {
             "comment" => copy(&spec.comment),
             "reservation" | "resv_name" => copy(&spec.reservation),
             "features" => copy(&own.features),
+            "prefer" => copy(&own.extras().prefer),
             "licenses" => format_licenses(&own.licenses).into(),
             "req_nodes" => hostlist::compress(&own.required_nodes).into(),
             "exc_nodes" => hostlist::compress(&own.excluded_nodes).into(),
@@ -182,20 +183,18 @@ impl Description {
             ("ntasks_per_tres" | "ntasks_per_gpu", _) => or_unset(own.tasks_per_gpu, NO_VAL16),
             ("threads_per_core", _) => or_unset(own.threads_per_core, NO_VAL16),
             ("min_cpus", _) => tasks.saturating_mul(own.cpus_per_task.max(1)).into(),
-            ("max_cpus" | "pn_min_tmp_disk", _) => NO_VAL,
+            ("max_cpus", _) => NO_VAL,
+            ("pn_min_tmp_disk", _) => or_unset(own.extras().tmp_mb.try_into().unwrap_or(u32::MAX), NO_VAL),
+            ("ntasks_per_socket", _) => or_unset(own.extras().tasks_per_socket, NO_VAL16),
+            ("contiguous", _) => or_unset(own.extras().contiguous.into(), NO_VAL16),
             ("min_mem_per_node" | "pn_min_memory", Some(Kind::PerNodeMb(mb))) => mb.try_into().ok()?,
             ("min_mem_per_cpu", Some(Kind::PerCpuMb(mb))) => mb.try_into().ok()?,
             ("shared", _) if own.exclusive => 0,
             ("shared", _) if own.exclusive_user => 2,
             ("shared", _) => NO_VAL16,
             ("nice", _) => self.nice.map_or(NO_VAL, |nice| NICE_OFFSET + i64::from(nice)),
-            ("priority", _) => {
-                if self.request.hold {
-                    0
-                } else {
-                    NO_VAL
-                }
-            }
+            ("priority", _) if self.request.hold => 0,
+            ("priority", _) => or_unset(own.extras().priority, NO_VAL),
             ("requeue", _) => spec.requeue.map_or(NO_VAL16, Into::into),
             ("mail_type", _) => {
                 let is_set = |kind| spec.mail.iter().flat_map(|mail| mail.types()).any(|own| own == kind);
@@ -270,6 +269,7 @@ impl Description {
             "comment" => spec.comment = text,
             "reservation" => spec.reservation = text,
             "features" => own.features = text,
+            "prefer" => own.edit_extras(|extras| extras.prefer = text),
             "licenses" => own.licenses = parse_licenses(&text)?,
             "req_nodes" => own.required_nodes = hostlist::expand(&text)?,
             "exc_nodes" => own.excluded_nodes = hostlist::expand(&text)?,
@@ -319,6 +319,9 @@ impl Description {
             "ntasks_per_core" => own.tasks_per_core = count(NO_VAL16)?,
             "ntasks_per_node" => own.tasks_per_node = count(NO_VAL16)?,
             "threads_per_core" => own.threads_per_core = count(NO_VAL16)?,
+            "pn_min_tmp_disk" => {
+                count(NO_VAL).map(|mb: u32| own.edit_extras(|extras| extras.tmp_mb = mb.into()))?
+            }
             "pn_min_memory" if value == Some(NO_VAL64) => own.memory = None,
             "pn_min_memory" if value >= Some(MEM_PER_CPU) => return Err("set min_mem_per_cpu instead".into()),
             "pn_min_memory" | "min_mem_per_node" => own.memory = memory(Kind::PerNodeMb, number()?),

@@ -99,6 +99,7 @@ pub fn write(
 fn passes(value: Value, test: &pb::FieldTest) -> bool {
     let is_between = |number| (test.least..=test.most).contains(&number);
     match value {
+        Value::Number(number) if !test.words.is_empty() => test.words.contains(&number.to_string()),
         Value::Number(number) => is_between(number.unsigned_abs()),
         Value::Limit(seconds) => is_between(seconds.into()),
         Value::Text(text) => (text.split(|c| " ,&|()[]*".contains(c)))

@@ -114,6 +114,7 @@ fn write(
             Err(Status::invalid_argument("the table has no rows").into())
         }
         Kind::Audit(table) => audit::write(source, table, out),
+        Kind::Script(_) => Err(Status::invalid_argument("a script is not a table").into()),
         Kind::Dump(_) => {
             let lines = berth_slurm::policy::format_dump(state.site().name(), state.policy());
             out.answer(pb::Answer { lines, figures: None });

@@ -27,6 +27,7 @@ pub fn check(table: &Table, sight: &Sight) -> Result<(), Status> {
         | Table::Statistics(_)
         | Table::Configuration(_)
         | Table::Backup(_)
+        | Table::Script(_)
         | Table::Settings(_) => &[],
     };
     let Some(kind) = needed.iter().find(|&&kind| sight.hides(kind)) else { return Ok(()) };

@@ -67,10 +67,14 @@ impl Cluster for Services {
             drop(call);
             return Ok(only(Figures::Changes(self.changes(&speaker, &query, &table.after, at).await?)));
         }
-        if let Some(Table::Statistics(table)) = &query.table {
+        if let Some(table @ (Table::Statistics(_) | Table::Script(_))) = &query.table {
             crate::query::check(&query, &at.state)?;
+            let answer = match table {
+                Table::Script(named) => self.script(&speaker, &at.state, named).await,
+                _ => self.statistics(&speaker, matches!(table, Table::Statistics(own) if own.reset)).await,
+            };
             let (sender, rows) = tokio::sync::mpsc::channel(1);
-            sender.send(self.statistics(&speaker, table.reset).await).await.ok();
+            sender.send(answer).await.ok();
             return Ok(Response::new(ReceiverStream::new(rows)));
         }
         if let Some(Table::Audit(_)) = &query.table {

@@ -8,6 +8,7 @@ mod nodes;
 mod pace;
 mod reads;
 mod rules;
+mod script;
 mod skew;
 mod spelling;
 mod statistics;

@@ -227,7 +227,7 @@ impl<'a, L: Ledger> Pass<'a, L> {
             return Ok(());
         }
         let overlooks = self.promises.first().is_some_and(|lowest| lowest.yields_to(class));
-        let has_acted = match self.start_now(&job, &fit, class) {
+        let has_acted = match self.start_as_preferred(&job, &fit, class) {
             Ok(start) => self.decide(Action::Start(start)).map(|()| true)?,
             Err(start::Miss::Limit) => {
                 contender.dismiss(offer.head.line);

@@ -84,6 +84,17 @@ impl<L: Ledger> Pass<'_, L> {
         Ok(true)
     }
 
+    /// As `start_now`, but on the nodes of that partition that the job prefers, if they have room.
+    pub(super) fn start_as_preferred(&self, job: &Job, fit: &Fit, class: Class) -> Result<pb::Start, Miss> {
+        let ways =
+            if job.resources().extras().prefer.is_empty() { Vec::new() } else { self.ways_to_run(job) };
+        let better = ways.iter().filter(|way| way.shape.partition == fit.shape.partition);
+        let mut better = better.take_while(|way| way.shape != fit.shape);
+        better
+            .find_map(|way| self.start_now(job, way, class).ok())
+            .map_or_else(|| self.start_now(job, fit, class), Ok)
+    }
+
     pub(super) fn start_now(&self, job: &Job, fit: &Fit, class: Class) -> Result<pb::Start, Miss> {
         let (state, now) = (self.state(), self.now);
         let partition =

@@ -68,7 +68,7 @@ impl Search<'_> {
         let (site, fit, now) = (self.state.site(), self.fit, self.viewer.now);
         let span_ms = site.freed_at(now, seconds).ms_since(now);
         let is_simple =
-            fit.shape.min_nodes == 1 && fit.shape.required.is_empty() && fit.shape.licenses.is_empty();
+            fit.shape.min_nodes == 1 && fit.shape.takes_any_node() && fit.shape.licenses.is_empty();
         let (mut changes, mut points) = (Vec::new(), Vec::new());
         for (position, &node) in nodes.iter().enumerate().filter(|&(_, &node)| fit.suits(site, node)) {
             self.on_node(node, |timeline| {

@@ -144,6 +144,7 @@ fn default_settings() -> Settings {
     Settings {
         memory_is_consumable: true,
         default_memory: None,
+        max_memory: None,
         max_array_size: 4_000_001,
         max_jobs: 10_000_000,
         min_job_age_s: 300,

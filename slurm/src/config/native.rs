@@ -16,6 +16,7 @@ use crate::values::{
 
 const GROUPS: [&str; 2] = ["nodes", "partitions"];
 const DEFAULT_MEMORY: [&str; 2] = ["default_memory_per_cpu", "default_memory_per_node"];
+const MAX_MEMORY: [&str; 2] = ["max_memory_per_cpu", "max_memory_per_node"];
 
 pub(super) fn read(text: &str, file: &Place) -> Result<Site, ConfigError> {
     let document = Document { file, line_ends: text.match_indices('\n').map(|(at, _)| at).collect() };
@@ -60,6 +61,7 @@ fn settings(section: &mut Section) -> Result<Settings, ConfigError> {
             .take("schedule_memory", parse_bool)?
             .unwrap_or(default.memory_is_consumable),
         default_memory: section.default_memory(DEFAULT_MEMORY, size_or_all)?,
+        max_memory: section.max_memory(MAX_MEMORY, positive_size)?,
         max_array_size: section
             .number("max_array_size", 0..=MAX_TASK_ID + 1)?
             .unwrap_or(default.max_array_size),
@@ -104,6 +106,7 @@ fn add_nodes(draft: &mut Draft, mut section: Section) -> Result<(), ConfigError>
     let mut gres = section.take("gres", parse_gres)?.unwrap_or_default();
     let gpu_files = section.take("gpu_files", running::device_files)?.unwrap_or_default();
     let weight = section.number("weight", 0..=u32::MAX)?.unwrap_or(1);
+    let tmp_disk_mb = section.take("tmp_disk", positive_size)?.unwrap_or(0);
     let detects = section.take("detect", parse_bool)?.unwrap_or(true);
     section.finish([])?;
 
@@ -126,7 +129,15 @@ fn add_nodes(draft: &mut Draft, mut section: Section) -> Result<(), ConfigError>
         return Err(section.place.error("gpu_files names more GPUs than gres does"));
     }
     let (memory_mb, detect) = (memory_mb.unwrap_or(1), detects.then_some(detect));
-    let node = NodeDef { memory_mb, detect, features, gres, weight, ..processors.into_node(&section.place)? };
+    let node = NodeDef {
+        memory_mb,
+        detect,
+        features,
+        gres,
+        weight,
+        tmp_disk_mb,
+        ..processors.into_node(&section.place)?
+    };
     draft.add_nodes(&section.place, names, &node)
 }
 
@@ -142,6 +153,7 @@ fn add_partition(draft: &mut Draft, mut section: Section, alone: bool) -> Result
         default_memory_per_gpu_mb: section.take("default_memory_per_gpu", positive_size)?.unwrap_or(0),
         max_time_s: section.take("max_time", positive_time)?.unwrap_or(UNLIMITED),
         default_memory: section.default_memory(DEFAULT_MEMORY, size_or_all)?,
+        max_memory: section.max_memory(MAX_MEMORY, positive_size)?,
         ..policy::partition(&mut section, 1, |key| key.toml)?
     };
     section.finish([])?;

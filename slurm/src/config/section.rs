@@ -82,6 +82,15 @@ impl Section {
         Ok(Some(Memory { kind: Some(kind) }))
     }
 
+    /// The same for a cap, where zero is none.
+    pub fn max_memory(
+        &mut self,
+        keys: [&'static str; 2],
+        parse: fn(&str) -> Result<u64, ValueError>,
+    ) -> Result<Option<Memory>, ConfigError> {
+        Ok(self.default_memory(keys, parse)?.filter(|cap| cap.kind != Some(memory::Kind::PerNodeMb(0))))
+    }
+
     /// Refuses the first entry that nothing has taken. `also_known` are further keys to suggest.
     pub fn finish(&self, also_known: impl IntoIterator<Item = &'static str>) -> Result<(), ConfigError> {
         let Some(entry) = self.entries.first() else { return Ok(()) };

@@ -19,6 +19,7 @@ use crate::values::{
 
 const LINE_KINDS: [&str; 3] = ["NodeName", "NodeSet", "PartitionName"];
 const DEFAULT_MEMORY: [&str; 2] = ["DefMemPerCPU", "DefMemPerNode"];
+const MAX_MEMORY: [&str; 2] = ["MaxMemPerCPU", "MaxMemPerNode"];
 const MAX_NODE_SETS: usize = 1000;
 
 type NodeSets = HashMap<String, Vec<String>>;
@@ -72,6 +73,7 @@ fn settings(section: &mut Section, selection: Selection) -> Result<Settings, Con
     Ok(Settings {
         memory_is_consumable: selection.memory,
         default_memory: section.default_memory(DEFAULT_MEMORY, default_size)?.or(Some(whole_node)),
+        max_memory: section.max_memory(MAX_MEMORY, default_size)?,
         max_array_size: section
             .number("MaxArraySize", 0..=MAX_TASK_ID + 1)?
             .unwrap_or(default.max_array_size),
@@ -101,6 +103,7 @@ fn for_each_with_defaults(
     // Spellings of one setting, and settings that exclude each other, replace each other.
     let setting = |entry: &Entry| match entry.key.to_ascii_lowercase().as_str() {
         "defmempernode" => "defmempercpu".to_owned(),
+        "maxmempernode" => "maxmempercpu".to_owned(),
         "feature" => "features".to_owned(),
         "shared" => "oversubscribe".to_owned(),
         "procs" => "cpus".to_owned(),
@@ -137,9 +140,11 @@ fn node(section: &mut Section, omissions: &Omissions) -> Result<NodeDef, ConfigE
     let memory_mb = section.take("RealMemory", parse_memory)?.unwrap_or(1);
     let gres = section.take("Gres", parse_gres)?.unwrap_or_default();
     let weight = section.number("Weight", 0..=u32::MAX)?.unwrap_or(1);
+    let tmp_disk_mb = section.take("TmpDisk", parse_memory)?.unwrap_or(0);
     slurm_keys::finish(section, slurm_keys::NODE, omissions)?;
     let features = features.unwrap_or_default();
-    let node = NodeDef { memory_mb, features, gres, weight, ..processors.into_node(&section.place)? };
+    let node =
+        NodeDef { memory_mb, features, gres, weight, tmp_disk_mb, ..processors.into_node(&section.place)? };
     if memory_mb == 0 {
         return Err(section.place.error("RealMemory must be above zero"));
     }
@@ -200,6 +205,7 @@ fn partition(
         default_memory_per_gpu_mb: selection.memory_per_gpu_mb,
         max_time_s: section.take("MaxTime", parse_time_limit)?.unwrap_or(UNLIMITED),
         default_memory: section.default_memory(DEFAULT_MEMORY, default_size)?,
+        max_memory: section.max_memory(MAX_MEMORY, default_size)?,
         ..policy::partition(section, priority, |key| key.slurm)?
     };
     Ok(partition)

@@ -86,7 +86,7 @@ pub(super) const CLUSTER: &[Keys] = &[
     refused(ACCESS, "DisableRootJobs=no MCSPlugin=mcs/none UsePAM=0|no"),
     refused(
         LIMIT,
-        "MaxMemPerCPU=0|unlimited MaxMemPerNode=0|unlimited MaxTasksPerNode=512 OverTimeLimit=0 \
+        "MaxTasksPerNode=512 OverTimeLimit=0 \
          InactiveLimit=0 MaxStepCount=40000 PropagatePrioProcess=0 \
          ResvOverRun=0 VSizeFactor=0",
     ),
@@ -110,7 +110,7 @@ pub(super) const CLUSTER: &[Keys] = &[
 ];
 
 pub(super) const NODE: &[Keys] = &[
-    dropped(DETAIL, "BcastAddr CpuBind NodeAddr NodeHostname Port Reason TmpDisk"),
+    dropped(DETAIL, "BcastAddr CpuBind NodeAddr NodeHostname Port Reason"),
     refused(LIMIT, "CoreSpecCount=0 CpuSpecList MemSpecLimit=0"),
     refused("nodes start in service: drain them with scontrol", "State=unknown|idle"),
 ];
@@ -123,8 +123,7 @@ pub(super) const PARTITION: &[Keys] = &[
     ),
     refused(
         LIMIT,
-        "MaxCPUsPerNode=unlimited|infinite MaxMemPerCPU=0|unlimited MaxMemPerNode=0|unlimited \
-         MaxCPUsPerSocket=unlimited|infinite OverTimeLimit=0|none",
+        "MaxCPUsPerNode=unlimited|infinite MaxCPUsPerSocket=unlimited|infinite OverTimeLimit=0|none",
     ),
     refused(BEHAVIOUR, "SelectTypeParameters"),
     missed(BEHAVIOUR, "Alternate LLN=no PowerDownOnIdle=no SuspendTime=-1|infinite|none"),

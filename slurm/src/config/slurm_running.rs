@@ -112,10 +112,6 @@ pub(super) fn settings(
         settings.private_tmp =
             base.ok_or_else(|| section.place.error("job_container/tmpfs needs BasePath"))?;
     }
-    let plugstack = file.file.with_file_name("plugstack.conf");
-    if plugstack.exists() {
-        omissions.note(&Place::of(&plugstack), "this file", "berth runs no SPANK plugins");
-    }
     Ok(settings)
 }
 

@@ -106,6 +106,11 @@ fn default_memory(memory: Option<Memory>) -> (&'static str, Option<Value>) {
     }
 }
 
+fn max_memory(memory: Option<Memory>) -> (&'static str, Option<Value>) {
+    let (key, value) = default_memory(memory);
+    (if key.ends_with("cpu") { "max_memory_per_cpu" } else { "max_memory_per_node" }, value)
+}
+
 fn settings(own: &Settings) -> Pairs {
     let orders = [
         ("in_order", Backfill::InOrder),
@@ -115,6 +120,7 @@ fn settings(own: &Settings) -> Pairs {
     vec![
         ("schedule_memory", switch(own.memory_is_consumable)),
         default_memory(own.default_memory),
+        max_memory(own.max_memory),
         ("whole_cores", switch(own.whole_cores)),
         ("prefer_short", switch(own.prefer_short)),
         ("backfill", word(own.backfill(), &orders)),
@@ -227,6 +233,7 @@ pub(super) fn node(def: &NodeDef) -> Pairs {
         ("cores_per_socket", unless_detected(def.cores_per_socket)),
         ("threads_per_core", unless_detected(def.threads_per_core)),
         ("memory", size(def.memory_mb).filter(|_| !detect.memory)),
+        ("tmp_disk", size(def.tmp_disk_mb)),
         ("features", list(def.features.clone())),
         ("gres", list(def.gres.iter().map(gres))),
         ("gpu_files", list(def.gres.iter().flat_map(|each| each.files.clone()))),
@@ -250,6 +257,7 @@ pub(super) fn partition(def: &PartitionDef) -> Pairs {
         ("max_time", time(def.max_time_s)),
         ("default_time", def.default_time_s.and_then(time)),
         default_memory(def.default_memory),
+        max_memory(def.max_memory),
         ("default_cpus_per_gpu", number(def.default_cpus_per_gpu)),
         ("default_memory_per_gpu", size(def.default_memory_per_gpu_mb)),
         ("exclusive", switch(def.exclusive)),

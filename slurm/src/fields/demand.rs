@@ -20,7 +20,7 @@ fn gres_of_share(def: &pb::NodeDef, share: &pb::Share) -> String {
 }
 
 impl<'a> JobRow<'a> {
-    fn partition(&self) -> Option<&'a Partition> {
+    pub(super) fn partition(&self) -> Option<&'a Partition> {
         self.context.state.site().partition_named(self.partitions.first()?)
     }
 

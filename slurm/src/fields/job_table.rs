@@ -88,6 +88,14 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
     field("comment", |r| Value::filled(&r.job.spec.comment))
         .listed("k", "Comment", "COMMENT")
         .sacct("Comment", 14),
+    field("association_id", |r| {
+        let id =
+            r.partition().and_then(|partition| r.context.state.policy().association_id(r.job, partition.id));
+        Value::number(id.unwrap_or(0))
+    })
+    .listed("", "AssocID", "ASSOC_ID")
+    .sacct("AssocID", 7)
+    .also_in_step(),
     // State.
     field("state", |r| Value::text(state_name(r.job.state))).listed("T", "State", "STATE"),
     field("state_code", |r| Value::text(state_code(r.job.state))).listed("t", "StateCompact", "ST"),
@@ -296,6 +304,26 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
     field("tasks_per_gpu", |r| {
         Some(r.job.resources().tasks_per_gpu).filter(|&count| count != 0).map_or(Absent, Value::number)
     }),
+    field("tmp_disk", |r| Megabytes(r.job.resources().extras().tmp_mb)).listed(
+        "d",
+        "MinTmpDisk",
+        "MIN_TMP_DISK",
+    ),
+    field("tasks_per_socket", |r| if_asked(r.job.resources().extras().tasks_per_socket))
+        .listed("", "NTPerSocket", "NTASKS_PER_SOCKET")
+        .or("N/A"),
+    field("prefer", |r| Value::filled(&r.job.resources().extras().prefer)).listed("", "Prefer", "PREFER"),
+    field("contiguous", |r| Value::number(r.job.resources().extras().contiguous)).listed(
+        "O",
+        "Contiguous",
+        "CONTIGUOUS",
+    ),
+    field("gpu_binding", |r| match r.job.resources().extras().gpu_bind.as_str() {
+        "" => Absent,
+        kind => Value::text(format!("gpu:{kind}")),
+    })
+    .listed("", "tres-bind", "TRES_BIND")
+    .or("N/A"),
     // The script's process.
     field("command", |r| r.command()).listed("o", "Command", "COMMAND"),
     field("work_dir", |r| r.process(|p| Value::path(&p.work_dir)))
@@ -377,7 +405,6 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
     unused("", "BurstBufferState", "BURST_BUFFER_STATE", "(null)"),
     unused("", "ClusterFeature", "CLUSTER_FEATURES", "(null)"),
     unused("", "Container", "CONTAINER", "(null)"),
-    unused("O", "Contiguous", "CONTIGUOUS", "0"),
     unused("X", "CoreSpec", "CORE_SPEC", "N/A"),
     unused("", "DelayBoot", "DELAY_BOOT", "0:00"),
     unused("", "DerivedEC", "DERIVED_EC", "0"),
@@ -385,13 +412,10 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
     unused("", "HetJobIDSet", "HET_JOB_ID_SET", "N/A"),
     unused("", "HetJobOffset", "HET_JOB_OFFSET", "N/A"),
     unused("", "MCSLabel", "MCSLABEL", "(null)"),
-    unused("d", "MinTmpDisk", "MIN_TMP_DISK", "0"),
     unused("", "Network", "NETWORK", "(null)"),
     unused("", "NTPerBoard", "NTASKS_PER_BOARD", "0"),
-    unused("", "NTPerSocket", "NTASKS_PER_SOCKET", "N/A"),
     unused("", "Origin", "ORIGIN", "NA"),
     unused("", "OriginRaw", "ORIGIN_RAW", "NA"),
-    unused("", "Prefer", "PREFER", "(null)"),
     unused("", "Profile", "PROFILE", "NotSet"),
     unused("", "Reboot", "REBOOT", "0"),
     unused("", "ReqSwitch", "REQ_SWITCH", "0"),
@@ -402,13 +426,12 @@ pub static JOB_FIELDS: &[Field<Jobs>] = &[
     unused("", "SiblingsViable", "VIABLE_SIBLINGS", "NA"),
     unused("", "SiblingsViableRaw", "VIALBLE_SIBLINGS_RAW", "NA"),
     unused("", "SPerBoard", "SOCKETS_PER_BOARD", "0"),
-    unused("", "tres-bind", "TRES_BIND", "N/A"),
     unused("", "tres-freq", "TRES_FREQ", "N/A"),
     unused("", "tres-per-socket", "TRES_PER_SOCKET", "N/A"),
     unused("", "Wait4Switch", "WAIT4SWITCH", "0:00"),
 ];
 
-pub static SQUEUE_UNKNOWN: &[Unknown] = &[("", "AllocSID"), ("", "AssocID"), ("", "LastSchedEval")];
+pub static SQUEUE_UNKNOWN: &[Unknown] = &[("", "AllocSID"), ("", "LastSchedEval")];
 
 /// The names of `sacct`'s fields whose true value berth does not have.
-pub static SACCT_UNKNOWN: &str = "AssocID DBIndex Flags SubmitLine";
+pub static SACCT_UNKNOWN: &str = "DBIndex Flags SubmitLine";

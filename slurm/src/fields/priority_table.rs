@@ -39,7 +39,10 @@ impl<'a> PriorityRow<'a> {
             factors: policy.factors(site, claimant, partition.id, &tres)?,
             tres,
             age: policy.age_factor(site, eligible),
-            priority: u32::try_from((sum - i64::from(job.spec.nice)).max(1)).unwrap_or(u32::MAX),
+            priority: job
+                .fixed_priority()
+                .or(u32::try_from((sum - i64::from(job.spec.nice)).max(1)).ok())
+                .unwrap_or(u32::MAX),
         })
     }
 

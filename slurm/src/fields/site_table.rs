@@ -108,6 +108,8 @@ pub static SITE_FIELDS: &[Field<Site>] = &[
         .or("n/a"),
     field("partition_memory_per_cpu", |g| g.part(|p| default_memory(p.def.default_memory).0)),
     field("partition_memory_per_node", |g| g.part(|p| default_memory(p.def.default_memory).1)),
+    field("partition_max_memory_per_cpu", |g| g.part(|p| default_memory(p.def.max_memory).0)),
+    field("partition_max_memory_per_node", |g| g.part(|p| default_memory(p.def.max_memory).1)),
     field("groups", |g| g.policy(groups)).listed("g", "Groups", "GROUPS").or("all"),
     field("account_access", |g| g.policy(|p| access("Accounts", &p.allow_accounts, &p.deny_accounts))),
     field("qos_access", |g| g.policy(|p| access("Qos", &p.allow_qos, &p.deny_qos))),
@@ -165,6 +167,7 @@ pub static SITE_FIELDS: &[Field<Site>] = &[
     field("partitions", |g| g.partitions()),
     size!(cpus).listed("c", "CPUs", "CPUS"),
     size!(memory_mb).listed("m", "Memory", "MEMORY"),
+    size!(tmp_disk_mb).listed("d", "Disk", "TMP_DISK"),
     size!(sockets).listed("X", "Sockets", "SOCKETS"),
     size!(cores_per_socket).listed("Y", "Cores", "CORES"),
     size!(threads_per_core).listed("Z", "Threads", "THREADS"),
@@ -208,6 +211,8 @@ pub static SITE_FIELDS: &[Field<Site>] = &[
     field("cluster", |g| Value::text(g.state.site().name())),
     field("default_memory_per_cpu", |g| default_memory(g.settings().default_memory).0),
     field("default_memory_per_node", |g| default_memory(g.settings().default_memory).1),
+    field("max_memory_per_cpu", |g| default_memory(g.settings().max_memory).0),
+    field("max_memory_per_node", |g| default_memory(g.settings().max_memory).1),
     field("enforce_partition_limits", |g| {
         Value::text(if g.settings().enforce_partition_limits { "ANY" } else { "NO" })
     }),
@@ -265,7 +270,6 @@ pub static SITE_FIELDS: &[Field<Site>] = &[
     unused("e", "FreeMem", "FREE_MEM", "N/A"),
     unused("V", "Cluster", "CLUSTER", "N/A"),
     unused("", "Comment", "COMMENT", "(null)"),
-    unused("d", "Disk", "TMP_DISK", "0"),
     unused("", "Extra", "EXTRA", "(null)"),
     unused("B", "MaxCPUsPerNode", "MAX_CPUS_PER_NODE", "UNLIMITED"),
 ];

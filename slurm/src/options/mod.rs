@@ -4,6 +4,7 @@
 //! from the weakest [`Source`] to the strongest, so the last word wins.
 
 mod export;
+mod extras;
 mod resources;
 mod row;
 mod set;

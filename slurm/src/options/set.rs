@@ -5,8 +5,7 @@ use berth_proto::{Memory, memory};
 use super::{Given, Options, Problem};
 use crate::config::MAX_NODES;
 use crate::values::{
-    MAX_NICE, ValueError, parse_array, parse_count, parse_memory, parse_nice, parse_node_range,
-    parse_time_min,
+    ValueError, parse_array, parse_count, parse_memory, parse_nice, parse_node_range, parse_time_min,
 };
 use crate::{hostlist, input};
 
@@ -44,16 +43,6 @@ pub(super) fn memory(
 
 pub(super) fn nice(options: &mut Options, given: &Given) -> Result<(), Problem> {
     options.spec.nice = parse_nice(given.value.as_ref().map(|_| given.text()).as_deref())?;
-    Ok(())
-}
-
-pub(super) fn priority(options: &mut Options, given: &Given) -> Result<(), Problem> {
-    if !given.bytes().eq_ignore_ascii_case(b"top") {
-        return Err(Problem::Unsupported(
-            "a priority is always worked out: give TOP, or move it with --nice",
-        ));
-    }
-    options.spec.nice = -MAX_NICE;
     Ok(())
 }
 

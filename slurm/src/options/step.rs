@@ -14,7 +14,10 @@ const MAX_CPU: u32 = 1023;
 #[derive(Debug, Default)]
 pub struct StepOptions {
     spec: pb::StepSpec,
-    program: pb::Program,
+    pub(super) program: pb::Program,
+    /// Programs for `srun` itself to run, before and after the step.
+    pub prolog: Vec<u8>,
+    pub epilog: Vec<u8>,
     pub job: Option<pb::JobRef>,
     /// Give up unless the resources are there within this many seconds.
     pub immediate_s: Option<u32>,
@@ -31,7 +34,6 @@ pub struct StepOptions {
 }
 
 const COPYING: &str = "berth copies no files to nodes";
-const LOCAL_HOOK: &str = "run it before or after srun, or use --task-prolog and --task-epilog";
 
 /// Shared by both commands.
 pub(super) static ALLOCATION: &[JobOption] = &[
@@ -67,6 +69,10 @@ pub(super) static SRUN: &[JobOption] = &[
     })
     .short('X')
     .variables(&["DISABLE_STATUS"]),
+    sets("epilog", "PROGRAM", "run this here after the step", |o, given| {
+        put(&mut o.step.epilog, hook(given))
+    })
+    .variables(&["EPILOG"]),
     sets("exact", "", "take only the CPUs that the tasks need", |o, _| put(&mut o.step.spec.exact, true))
         .variables(&["EXACT"]),
     sets("jobid", "JOB", "run in this job", |o, given| {
@@ -92,6 +98,10 @@ pub(super) static SRUN: &[JobOption] = &[
         put(&mut o.step.program.preserve_counts, true)
     })
     .short('E'),
+    sets("prolog", "PROGRAM", "run this here before the step", |o, given| {
+        put(&mut o.step.prolog, hook(given))
+    })
+    .variables(&["PROLOG"]),
     sets("pty", "", "give task 0 a terminal", |o, _| put(&mut o.step.pty, true)),
     sets("quit-on-interrupt", "", "end the step at the first Ctrl-C", |o, _| {
         put(&mut o.step.quit_on_interrupt, true)
@@ -123,13 +133,13 @@ pub(super) static SRUN: &[JobOption] = &[
     refused("bcast", "[=PATH]", COPYING),
     refused("bcast-exclude", "PATHS", COPYING),
     refused("compress", "[=TYPE]", COPYING),
-    refused("epilog", "PROGRAM", LOCAL_HOOK).except(&["none"]),
     refused("het-group", "GROUPS", "a job has one shape"),
     refused("no-allocate", "", "tasks run only in a job").short('Z'),
-    refused("prolog", "PROGRAM", LOCAL_HOOK).except(&["none"]),
+    refused("no-kill", "[=off]", "a step ends when one of its nodes fails: give it to sbatch or salloc")
+        .short('k')
+        .except(&["off", "no"]),
     refused("resv-ports", "[=N]", "berth reserves no ports"),
     refused("send-libs", "[=yes|no]", COPYING).except(&["no"]),
-    refused("test-only", "", "ask with sbatch --test-only"),
 ];
 
 /// The variables for options whose rows name them otherwise, or not at all.
@@ -160,7 +170,8 @@ pub fn srun_variables(
     let has = |longs: &[&str]| flags.iter().any(|(given, _)| longs.contains(&given.opt.long));
     let value = |name: &str| environment.iter().find(|(known, value)| known == name && !value.is_empty());
     let is_for_steps = |long: &str| {
-        ["distribution", "overcommit", "gpus-per-task", "immediate", "open-mode"].contains(&long)
+        ["distribution", "overcommit", "gpus-per-task", "gpu-bind", "mem-bind", "immediate", "open-mode"]
+            .contains(&long)
             || SRUN.iter().any(|opt| opt.long == long)
     };
     let mut found = from_environment(table::srun(), "SLURM_", environment);
@@ -307,7 +318,7 @@ fn cpu_bind(options: &mut Options, given: &Given) -> Result<(), Problem> {
 }
 
 /// A CPU's number, or a mask in hexadecimal, with `*N` for as many tasks.
-fn cpu_lists(item: &str, is_mask: bool) -> Option<Vec<pb::CpuList>> {
+pub(super) fn cpu_lists(item: &str, is_mask: bool) -> Option<Vec<pb::CpuList>> {
     let (item, tasks) = item.split_once('*').unwrap_or((item, "1"));
     let cpus: Vec<u32> = match (is_mask, item.strip_prefix("0x")) {
         (true, digits) => {

@@ -7,7 +7,7 @@ use berth_proto::memory::Kind;
 use berth_proto::{Cause, Per};
 
 use super::row::{harmless, put, refused, sets};
-use super::{Complaint, Export, Information, JobOption, resources, set, step};
+use super::{Complaint, Export, Information, JobOption, extras, resources, set, step};
 use crate::limits;
 use crate::values::{
     parse_begin, parse_bool, parse_dependencies, parse_licenses, parse_mail_types, parse_time_limit,
@@ -29,19 +29,20 @@ pub fn salloc() -> impl Iterator<Item = &'static JobOption> + Clone {
 
 /// The options of `srun`.
 pub fn srun() -> impl Iterator<Item = &'static JobOption> + Clone {
-    let files =
-        BATCH.iter().filter(|opt| ["error", "export", "input", "open-mode", "output"].contains(&opt.long));
+    let files = BATCH
+        .iter()
+        .filter(|opt| ["error", "export", "input", "open-mode", "output", "test-only"].contains(&opt.long));
     let shared = of_any_job().filter(|opt| step::SRUN.iter().all(|own| own.long != opt.long));
     [step::SRUN, step::ALLOCATION].into_iter().flatten().chain(files).chain(shared)
 }
 
 fn of_any_job() -> impl Iterator<Item = &'static JobOption> + Clone {
-    [JOB, RESOURCES, COMMAND].into_iter().flatten()
+    [JOB, RESOURCES, extras::EXTRAS, COMMAND].into_iter().flatten()
 }
 
 const BURST_BUFFERS: &str = "berth has no burst buffers";
 const CORES: &str = "berth chooses sockets and cores itself; see --hint and --threads-per-core";
-const FEATURES: &str = "ask for features with --constraint, which holds for all of a job's nodes";
+const FEATURES: &str = "ask for features with --constraint: the script runs on the job's first node";
 const FEDERATION: &str = "a command reaches one cluster, the one at BERTH_SOCKET";
 const GPUS: &str = "berth chooses a job's GPUs itself, and leaves their settings alone";
 const IDENTITY: &str = "a job runs as the user who submits it";
@@ -143,7 +144,6 @@ static JOB: &[JobOption] = &[
     })
     .short('t')
     .variables(&["TIMELIMIT"]),
-    sets("priority", "TOP", "put the job ahead of all others, as an operator may", set::priority),
     sets("wckey", "KEY", "a label to list and cancel the job by", |o, given| {
         put(&mut o.spec.wckey, given.text().into())
     })
@@ -156,26 +156,15 @@ static JOB: &[JobOption] = &[
     refused("bbf", "FILE", BURST_BUFFERS),
     refused("cluster-constraint", "LIST", FEDERATION),
     refused("container", "PATH", "berth does not run containers").variables(&["CONTAINER"]),
-    refused("contiguous", "", PLACEMENT),
     refused("core-spec", "N", CORES).short('S').variables(&["CORE_SPEC"]).except(&["0"]),
     refused("cpu-freq", "SPEC", POWER),
     refused("gid", "GROUP", IDENTITY),
-    refused("gpu-bind", "TYPE", GPUS).variables(&["GPU_BIND"]).except(&["none"]),
     refused("gpu-freq", "SPEC", GPUS).variables(&["GPU_FREQ"]),
     refused("gpus-per-socket", "N", GPUS).except(&["0"]),
     refused("gres-flags", "TYPE", GPUS).variables(&["GRES_FLAGS"]).except(&["disable-binding"]),
     refused("mcs-label", "LABEL", "berth has no security labels"),
-    refused("mem-bind", "TYPE", "berth does not bind memory")
-        .variables(&["MEM_BIND"])
-        .except(&["none", "no"]),
     refused("network", "TYPE", TOPOLOGY).variables(&["NETWORK"]),
-    refused("no-kill", "[=off]", "a job ends when one of its nodes fails")
-        .short('k')
-        .variables(&["NO_KILL"])
-        .except(&["off", "no"]),
-    refused("ntasks-per-socket", "N", CORES),
     refused("power", "FLAGS", POWER).variables(&["POWER"]),
-    refused("prefer", "LIST", FEATURES),
     refused("profile", "TYPES", "berth does not profile jobs").variables(&["PROFILE"]).except(&["none"]),
     sets("qos", "NAME", "the quality of service", |o, given| put(&mut o.spec.qos, given.text().into()))
         .short('q')
@@ -184,7 +173,6 @@ static JOB: &[JobOption] = &[
     refused("spread-job", "", PLACEMENT).variables(&["SPREAD_JOB"]),
     refused("switches", "N[@TIME]", TOPOLOGY).variables(&["REQ_SWITCH", "WAIT4SWITCH"]),
     refused("thread-spec", "N", CORES).variables(&["THREAD_SPEC"]).except(&["0"]),
-    refused("tmp", "SIZE", "berth does not count disk space").except(&["0"]),
     refused("uid", "USER", IDENTITY),
     sets("clusters", "NAMES", "this cluster's name, or all", |o, g| {
         put(&mut o.clusters, Some(g.text().into()))
@@ -197,7 +185,8 @@ static JOB: &[JobOption] = &[
 /// What a job needs beside CPUs and memory, and by when.
 static RESOURCES: &[JobOption] = &[
     sets("constraint", "FEATURES", "what its nodes must have, as in a&(b|c)", |o, given| {
-        put(&mut o.resources.features, given.text().into())
+        o.resources.features = given.text().into();
+        extras::edit(o, |extras| extras.counts_features = given.bytes().contains(&b'*'))
     })
     .short('C')
     .variables(&["CONSTRAINT"]),

@@ -13,9 +13,21 @@ pub struct Header {
     /// The first `#BSUB` line, which Slurm would translate.
     pub foreign_line: Option<usize>,
     pub ignored: Vec<Ignored>,
-    /// From `#PBS -l pmem`, for a job that asks for no memory in any other way.
-    pub default_memory: Vec<(Given, Source)>,
+    pub default_memory: DefaultMemory,
     pub umask: Option<u32>,
+}
+
+/// From `#PBS -l pmem`, for a job that asks for no memory in any other way.
+#[derive(Default)]
+pub struct DefaultMemory(pub(super) Vec<(Given, Source)>);
+
+impl DefaultMemory {
+    /// `all` are the job's options from every source.
+    pub fn add_to(self, all: &mut Vec<(Given, Source)>) {
+        if !all.iter().any(|(given, _)| matches!(given.opt.long, "mem" | "mem-per-cpu" | "mem-per-gpu")) {
+            all.extend(self.0);
+        }
+    }
 }
 
 /// A directive that Slurm takes for a comment, probably to its author's surprise.

@@ -4,7 +4,7 @@ mod directives;
 mod line_ends;
 mod pbs;
 
-pub use directives::{Header, Ignored, split_words};
+pub use directives::{DefaultMemory, Header, Ignored, split_words};
 
 pub struct Script {
     bytes: Vec<u8>,

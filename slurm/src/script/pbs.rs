@@ -48,7 +48,7 @@ impl Script {
             };
             let line = Line::parse(text).map_err(|cause| error(name, number, format!("#PBS {cause}")))?;
             header.options.extend(from_words(name, number, line.options)?);
-            header.default_memory.extend(from_words(name, number, Vec::from_iter(line.default_memory))?);
+            header.default_memory.0.extend(from_words(name, number, Vec::from_iter(line.default_memory))?);
             header.umask = line.umask.or(header.umask);
             header.ignored.extend(line.idle.into_iter().map(|what| Ignored::Idle(number, what)));
         }
@@ -119,6 +119,7 @@ impl Line {
             "walltime" | "cput" | "pcput" => self.set("time", value),
             "mem" => self.set("mem", value),
             "pmem" => self.default_memory = Some(format!("--mem-per-cpu={value}").into()),
+            "file" => self.set("tmp", value),
             "ncpus" => self.set("mincpus", value),
             "mpiprocs" => self.set("ntasks-per-node", value),
             "naccelerators" => self.set("gres", format_args!("gpu:{value}")),

@@ -132,6 +132,7 @@ fn options() {
     let seeds = [
         "-N2-4 -n8 -c2 --mem=1.5G -t 2-12 --array=0-9:2%3 -d afterok:1_2?after:3+5 --nice=5",
         "--gres=gpu:a100:2 -N2 --ntasks-per-gpu=2 --mem-per-gpu=4g -L a:2,b -w n[1-2] --export=A,B='1,2'",
+        "--gpu-bind=verbose,mask_gpu:0x3*2,c --mem-bind=map_mem:0,1,v --tmp=1g --priority=7 -k -Ca*2",
         "-G4 --gpus-per-task=1 --signal=B:USR1@90 --mail-type=END,FAIL --begin=now+1hour --propagate=CORE",
     ];
     fuzz(&seeds, accepts_options);
@@ -204,9 +205,10 @@ fn formats() {
 
 #[test]
 fn feature_expressions() {
-    fuzz(&["a&(b|c),d", "ib&[rack1|(rack2&fast)|rack3]"], |input| {
+    fuzz(&["a&(b|c),d", "ib&[rack1|(rack2&fast)|rack3]", "[a*2&b*1]"], |input| {
         let holds = |one: &String| features::holds(one, &mut |name| name.len() == 1).is_ok();
         features::alternatives(&text(input)).is_ok_and(|all| all.iter().all(holds))
+            | features::counts(&text(input)).is_ok()
     });
 }
 

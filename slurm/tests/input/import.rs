@@ -18,7 +18,10 @@ const BESIDE: [(&str, &str); 4] = [
 ];
 
 /// Lines of which any may go together.
-const LINES: [&str; 33] = [
+const LINES: [&str; 36] = [
+    "MaxMemPerCPU=4096",
+    "NodeName=scratch TmpDisk=100000",
+    "PartitionName=capped Nodes=n1 MaxMemPerNode=3000",
     "ClusterName=Big",
     "SelectTypeParameters=CR_CPU",
     "SchedulerType=sched/builtin",

@@ -64,9 +64,13 @@ impl State {
         }
         let per_gpu = for_gpus.map(|def| def.default_memory_per_gpu_mb).filter(|&mb| mb != 0);
         let per_gpu = per_gpu.map(|mb| pb::Memory { kind: Some(pb::memory::Kind::PerGpuMb(mb)) });
-        let memories =
-            [resources.memory, per_gpu, first.and_then(|def| def.default_memory), settings.default_memory];
-        resources.memory = memories.into_iter().flatten().find(|memory| memory.kind.is_some());
+        let is_set = |memory: &pb::Memory| memory.kind.is_some();
+        let defaults = [per_gpu, first.and_then(|def| def.default_memory), settings.default_memory];
+        let default = defaults.into_iter().flatten().find(is_set);
+        // Under a cap, a default of the whole node is as much as the cap allows.
+        let is_all = default.is_some_and(|memory| memory.kind == Some(pb::memory::Kind::PerNodeMb(0)));
+        let cap = partitions.first().filter(|_| is_all).and_then(|first| self.site.max_memory(first));
+        resources.memory = resources.memory.filter(is_set).or(cap).or(default);
         let licenses = licenses(&self.site, &resources.licenses)?.into_iter();
         resources.licenses = licenses
             .map(|(id, count)| pb::License { name: self.site.license_name(id).into(), count })
@@ -163,6 +167,17 @@ impl State {
             let most = defs().map(|node| node.threads_per_core).max().unwrap_or(0);
             more += &format!(", and at most {most} threads a core");
         }
+        if asked.is_some_and(|asked| asked.extras().tmp_mb != 0) {
+            let most = defs().map(|node| node.tmp_disk_mb).max().unwrap_or(0);
+            more += &format!(", and at most {most} MB of scratch disk");
+        }
+        match site.max_memory(partition).and_then(|cap| cap.kind) {
+            Some(pb::memory::Kind::PerCpuMb(mb)) => {
+                more += &format!(", and which takes a CPU for every {mb} MB")
+            }
+            Some(pb::memory::Kind::PerNodeMb(mb)) => more += &format!(", and which allows {mb} MB a node"),
+            _ => {}
+        }
         let sizes = || partition.nodes.iter().map(|&node| site.capacity(node));
         let detail = format!(
             "the job could never run in partition {name}, whose {} nodes have at most {} CPUs and {} MB each{more}",
@@ -248,6 +263,9 @@ impl Step<'_> {
         }
         if spec.nice < 0 {
             actor.require_operator("use a negative nice value")?;
+        }
+        if spec.resources.as_ref().is_some_and(|asked| asked.extras().priority != 0) {
+            actor.require_operator("set a priority")?;
         }
         if request.encoded_len() > 2 * MAX_SPEC_BYTES {
             return Err(invalid("the job's options, dependencies and array indexes take over 2 MiB"));

@@ -58,6 +58,7 @@ fn named_jobs(action: &Action) -> Option<Vec<&pb::JobRef>> {
         | Kind::RequeueHeld(pb::JobRefs { jobs }) => jobs.iter().collect(),
         Kind::Signal(signal) => signal.filter.iter().flat_map(|filter| &filter.jobs).collect(),
         Kind::StopSteps(stop) => stop.steps.iter().flat_map(|step| &step.job).collect(),
+        Kind::Notify(notify) => notify.job.iter().collect(),
         _ => return None,
     })
 }

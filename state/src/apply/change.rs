@@ -44,6 +44,17 @@ impl State {
         }
     }
 
+    /// Only for its owner and operators. Empty for an allocation.
+    pub fn script_of(&self, caller: &pb::Caller, named: &pb::JobRef) -> Result<bytes::Bytes, Refusal> {
+        check_references(std::slice::from_ref(named))?;
+        let actor = self.actor(caller)?;
+        let targets = self.resolve(&actor, named)?;
+        let job = targets.first().map(|(job, _)| job).filter(|job| actor.may_change_jobs_of(job.owner.uid));
+        job.and_then(|job| self.contents.get(job.owner.uid, job.content.script)).ok_or_else(|| {
+            Refusal::new(Cause::Denied, "only its owner or an operator may read a job's script")
+        })
+    }
+
     pub(super) fn resolve_unfinished(
         &self,
         actor: &Actor,
@@ -128,6 +139,9 @@ impl Step<'_> {
             Kind::Suspend(jobs) => for_each(&jobs.jobs, |named| self.suspend(actor, named)),
             Kind::Resume(jobs) => for_each(&jobs.jobs, |named| self.resume(actor, named)),
             Kind::Measure(jobs) => for_each(&jobs.jobs, |named| self.measure(actor, named)),
+            Kind::Notify(notify) => {
+                for_each(notify.job.as_slice(), |named| self.notify(actor, named, &notify.message))
+            }
             Kind::Reserve(request) => self.reserve(actor, request).map(|()| Vec::new())?,
             Kind::DeleteReservation(name) => self.delete_reservation(actor, name).map(|()| Vec::new())?,
             Kind::UpdateNodes(update) => self.update_nodes(actor, update).map(|()| Vec::new())?,
@@ -169,6 +183,11 @@ impl Step<'_> {
         for target in targets.iter().filter(|(job, _)| job.hold != hold) {
             let mut job = self.take(target);
             job.course.take_if(|_| job.state == JobState::Pending && hold == Hold::None);
+            // As in Slurm, an operator's hold and release give the job an ordinary priority again.
+            if hold == Hold::None && actor.is_operator && job.fixed_priority().is_some() {
+                let asked = Arc::make_mut(&mut job.spec).resources.get_or_insert_default();
+                asked.edit_extras(|extras| extras.priority = 0);
+            }
             self.put(Job { hold, ..job });
         }
         Ok(())

@@ -12,6 +12,7 @@ use crate::{Job, JobId, Phase, Time};
 const KEPT_SIGNALS: usize = 16;
 pub(super) const MAX_SIGNAL: u32 = 64;
 const TERM: u32 = 15;
+const MAX_MESSAGE_BYTES: usize = 1024;
 
 const MILESTONES: [(u32, MailType); 3] =
     [(50, MailType::TimeLimit50), (80, MailType::TimeLimit80), (90, MailType::TimeLimit90)];
@@ -194,6 +195,22 @@ impl Step<'_> {
             .first()
             .map(drop)
             .ok_or_else(|| Refusal::new(Cause::NotSuspended, "the job is not suspended"))
+    }
+
+    pub(super) fn notify(&mut self, actor: &Actor, named: &pb::JobRef, message: &str) -> Result<(), Refusal> {
+        let started = self.records_in(actor, named, &[JobState::Running, JobState::Suspended])?;
+        let invalid = |detail| Err(Refusal::new(Cause::InvalidRequest, detail));
+        match &started[..] {
+            [] => Err(Refusal::new(Cause::NotStarted, "the job is not running")),
+            [job] if job.is_allocation() => invalid("only a batch job takes messages".into()),
+            [job] if (1..=MAX_MESSAGE_BYTES).contains(&message.len()) => {
+                let (mut job, reach) = (Job::clone(job), pb::Reach::Script.into());
+                job.push_signal(pb::Signal { reach, message: message.into(), ..Default::default() });
+                self.put_controlled(job);
+                Ok(())
+            }
+            _ => invalid(format!("a message is for one job or task, and has 1 to {MAX_MESSAGE_BYTES} bytes")),
+        }
     }
 
     pub(super) fn measure(&mut self, actor: &Actor, named: &pb::JobRef) -> Result<(), Refusal> {

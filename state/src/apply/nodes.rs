@@ -81,6 +81,11 @@ impl Step<'_> {
             }
             if is_lost && job.batch_host() == Some(node) {
                 self.end(job, verdict);
+            } else if job.verdict.is_none()
+                && job.resources().extras().no_kill
+                && job.batch_host() != Some(node)
+            {
+                self.go_on_without(job, node);
             } else if job.verdict.is_none() {
                 self.stop(job, verdict);
             } else {

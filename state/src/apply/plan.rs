@@ -89,10 +89,11 @@ impl Step<'_> {
         job.state = JobState::Running;
         job.start = Some(self.now());
         job.shares = start.shares.as_slice().into();
+        let tasks_per_socket = job.resources().extras().tasks_per_socket;
         for share in &mut job.shares {
             let id = NodeId(share.node);
             if let Some((node, def)) = self.state.node(id).zip(self.state.site.node(id)) {
-                node.claims.masks.assign(def, share);
+                node.claims.masks.assign(def, share, tasks_per_socket);
             }
         }
         let job = self.put(job);

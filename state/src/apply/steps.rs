@@ -188,7 +188,7 @@ impl Step<'_> {
         {
             verdict.set_state(JobState::OutOfMemory);
         }
-        if number == EXTERN_STEP && job.verdict.is_none() {
+        if number == EXTERN_STEP && job.verdict.is_none() && !job.has_lost(node) {
             let verdict = node_failure(&job);
             return self.stop(job, verdict);
         }
@@ -235,6 +235,23 @@ impl Step<'_> {
             .filter(|&number| number != EXTERN_STEP)
             .for_each(|number| self.stop_step(job, number));
         self.stop_extern_if_last(job);
+    }
+
+    /// Ends the steps that need a failed node, and lets their job run on.
+    pub(super) fn go_on_without(&mut self, mut job: Job, node: NodeId) {
+        if !job.has_lost(node) {
+            job.course_mut().lost_nodes.push(node.0);
+        }
+        let (site, all) = (self.state.site(), Free::all_of(&job));
+        let there = job.running_steps().filter(|step| step.running_on.contains(&node.0));
+        let stranded = job
+            .waiting_steps()
+            .filter(|step| step.spec.as_ref().is_some_and(|spec| place(site, &job, spec, &all).is_err()));
+        let numbers: Vec<_> = there.chain(stranded).map(|step| step.number).collect();
+        for number in numbers.into_iter().filter(|&number| number != EXTERN_STEP) {
+            self.stop_step(&mut job, number);
+        }
+        self.settle_steps(job);
     }
 
     /// Gives up on the parts of steps that ran on a lost node. The caller stores the job.

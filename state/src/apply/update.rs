@@ -16,6 +16,7 @@ fn is_for_pending(update: &pb::UpdateJobs) -> bool {
         || update.begin_ms.or(update.deadline_ms).is_some()
         || [&update.work_dir, &update.stdin, &update.stdout, &update.stderr].iter().any(|path| path.is_some())
         || update.nice.is_some()
+        || update.priority.is_some()
         || update.time_min_s.is_some()
         || update.dependencies.is_some()
 }
@@ -53,6 +54,9 @@ fn resources(mut all: pb::Resources, update: &pb::UpdateJobs) -> pb::Resources {
             }
         }
     }
+    if let Some(priority) = update.priority {
+        all.edit_extras(|extras| extras.priority = priority);
+    }
     all
 }
 
@@ -89,6 +93,9 @@ impl State {
         if job.state != JobState::Pending && is_for_pending(update) {
             return Err(Refusal::new(Cause::NotPending, "that cannot change once the job has started"));
         }
+        if update.priority.is_some() {
+            actor.require_operator("set a priority")?;
+        }
         let time_limit_s = time_limit_s(old.time_limit_s, update)?;
         let mut spec = pb::JobSpec {
             name: update.name.as_ref().unwrap_or(&old.name).clone(),
@@ -102,7 +109,7 @@ impl State {
             begin_ms: update.begin_ms.unwrap_or(old.begin_ms),
             deadline_ms: update.deadline_ms.unwrap_or(old.deadline_ms),
             reservation: update.reservation.as_ref().unwrap_or(&old.reservation).clone(),
-            nice: update.nice.unwrap_or(old.nice),
+            nice: if update.priority.is_some() { 0 } else { update.nice.unwrap_or(old.nice) },
             requeue: update.requeue.or(old.requeue),
             resources: Some(resources(job.resources().clone(), update).into()),
             wckey: update.wckey.as_ref().unwrap_or(&old.wckey).clone(),

@@ -54,6 +54,12 @@ impl Policy {
         }
     }
 
+    /// The id of the association that the job comes under today.
+    pub fn association_id(&self, job: &Job, partition: PartitionId) -> Option<u32> {
+        let claim = self.claim(self.claimant(job), partition)?;
+        claim.own.map(|_| claim.association.id)
+    }
+
     pub(super) fn qos_of(&self, claimant: Claimant) -> Option<(usize, &Qos)> {
         let at = claimant.qos? as usize;
         Some((at, self.rules.qos.get(at)?))

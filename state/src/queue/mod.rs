@@ -14,7 +14,7 @@ use berth_proto::Backfill;
 use imbl::{OrdMap, OrdSet};
 
 pub use news::{Mark, News, Release};
-pub use rank::{Class, Line, Rank, Ticket};
+pub use rank::{Class, Line, Rank, TOP_PRIORITY, Ticket};
 
 use crate::{Fit, Job, JobId, Policy, Shape, Site};
 

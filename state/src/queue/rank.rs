@@ -12,6 +12,9 @@ const LENGTH_DELAY_MS: u64 = 36 * 3600 * 1000;
 /// that was submitted more than 60 hours after it.
 const WIDTH_DELAY_MS: u64 = 24 * 3600 * 1000;
 
+/// Where Slurm's basic priority starts counting down.
+pub const TOP_PRIORITY: i64 = 0xffff_0000;
+
 /// A firm reservation yields only to a job of a higher class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Class {
@@ -25,11 +28,14 @@ pub struct Class {
 pub struct Line {
     pub claimant: Claimant,
     pub nice: i32,
+    /// What an operator has set in place of all factors.
+    fixed: Option<u32>,
 }
 
 impl Line {
     pub fn of(policy: &Policy, job: &Job) -> Self {
-        Self { claimant: policy.claimant(job), nice: job.spec.nice }
+        let fixed = job.fixed_priority();
+        Self { claimant: policy.claimant(job), nice: if fixed.is_some() { 0 } else { job.spec.nice }, fixed }
     }
 
     pub fn class(self, site: &Site, policy: &Policy, partition: PartitionId) -> Class {
@@ -39,6 +45,9 @@ impl Line {
 
     /// The priority of its jobs, age aside.
     pub fn base_priority(self, site: &Site, policy: &Policy, fit: &Fit) -> i64 {
+        if let Some(priority) = self.fixed.filter(|_| site.policy.multifactor.is_some()) {
+            return priority.into();
+        }
         policy.base_priority(site, self.claimant, fit.shape.partition, &fit.least_tres) - i64::from(self.nice)
     }
 }
@@ -73,7 +82,11 @@ impl Ticket {
     };
 
     pub fn of(site: &Site, policy: &Policy, fit: &Fit, job: &Job) -> Self {
-        let order = if policy.ages(site) {
+        let order = if let Some(priority) = job.fixed_priority() {
+            // Without factors a priority is only a place in line. With them, it gains nothing by age.
+            let place = Time((TOP_PRIORITY - i64::from(priority)) * 1000);
+            if site.policy.multifactor.is_some() { Time::NEVER } else { place }
+        } else if policy.ages(site) {
             job.eligible.unwrap_or(job.submit)
         } else if site.settings.prefer_short {
             let all_cpus = site.partition(fit.shape.partition).map_or(1, |partition| partition.cpus.max(1));
@@ -81,7 +94,7 @@ impl Ticket {
             let for_width = WIDTH_DELAY_MS.saturating_mul(fit.least_tres.cpus.min(all_cpus)) / all_cpus;
             job.submit.plus_ms(for_length + for_width)
         } else {
-            Time(0)
+            Time(job.origin().0.cast_signed().saturating_mul(1000))
         };
         let task = job.array.as_ref().map_or(0, |part| part.tasks.first());
         Self { order, origin: job.origin(), task, job: job.id, least_time_s: job.least_time_s() }

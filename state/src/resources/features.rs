@@ -14,6 +14,8 @@ pub enum Error {
     Malformed,
     #[error("counts of nodes with a feature (\"name*2\") are not supported")]
     Count,
+    #[error("write counts of nodes as a*2 or [a*2&b*1], with nothing beside them")]
+    Counts,
     #[error("an expression may have {MAX_BYTES} bytes, {MAX_DEPTH} levels and one list in brackets at most")]
     TooLarge,
 }
@@ -34,6 +36,20 @@ pub fn alternatives(text: &str) -> Result<Vec<String>, Error> {
         letter == '|' && depth == 0
     };
     Ok(list.split(is_separator).map(|one| format!("{before}({one}){after}")).collect())
+}
+
+/// The features of `a*2` or `[a*2&b*1]`, each with its count of nodes.
+pub fn counts(text: &str) -> Result<Vec<(String, u32)>, Error> {
+    if text.len() > MAX_BYTES {
+        return Err(Error::TooLarge);
+    }
+    let list = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+    let count = |item: &str| {
+        let (name, count) = item.split_once('*')?;
+        let is_name = !name.trim().is_empty() && !name.contains(['|', '(', ')', '[', ']']);
+        Some((name.trim().to_owned(), count.trim().parse().ok().filter(|&count| is_name && count > 0)?))
+    };
+    list.split(['&', ',']).map(count).collect::<Option<_>>().ok_or(Error::Counts)
 }
 
 fn tokens(text: &str) -> impl Iterator<Item = &str> {
@@ -104,6 +120,14 @@ mod tests {
         }
         assert_eq!(on_a_and_b("[a*2&b*1]"), Err(Error::Count));
         assert_eq!(on_a_and_b(&"(".repeat(4000)), Err(Error::TooLarge));
+    }
+
+    #[test]
+    fn reads_counts_of_nodes() {
+        assert_eq!(counts("[a*2&b*1]"), Ok(vec![("a".into(), 2), ("b".into(), 1)]));
+        for text in ["a*0", "*1", "a*2&b", "a|b*1", "[a*1", "a*99999999999"] {
+            assert_eq!(counts(text), Err(Error::Counts), "{text}");
+        }
     }
 
     #[test]

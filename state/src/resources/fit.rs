@@ -71,7 +71,8 @@ impl Fit {
                 features::holds(&shape.features, &mut |name| node.features.iter().any(|f| f == name));
             let has_layout = node.threads_per_core.max(1) >= shape.threads_per_core
                 && node.sockets.max(1) >= shape.sockets
-                && node.cores_per_socket.max(1) >= shape.cores_per_socket;
+                && node.cores_per_socket.max(1) >= shape.cores_per_socket
+                && node.tmp_disk_mb >= shape.tmp_mb;
             (partition?.has_class(class) && has_features == Ok(true) && has_layout).then_some(())?;
             let mut slots = [0; GRES_KINDS];
             for (need, slots) in shape.gres.iter().zip(&mut slots) {
@@ -102,7 +103,7 @@ impl Fit {
             },
             gpus: left_over(shape.gpus, most.gpus).max(shape.gpus.min(1)),
         };
-        let may_spread = shape.wanted_nodes == 1 && shape.max_nodes > 1 && shape.required.is_empty();
+        let may_spread = shape.wanted_nodes == 1 && shape.max_nodes > 1 && shape.takes_any_node();
         let mut fit = Self {
             least_tres: shape.least_tres(site),
             classes,
@@ -173,6 +174,10 @@ impl Fit {
         if is_whole && free.cpus < total.cpus {
             return Err(Lack::Exclusive);
         }
+        if shape.tasks_per_socket != 0 {
+            let sockets = site.node(node).map_or(1, |def| def.sockets.max(1));
+            (part.tasks.div_ceil(sockets) <= shape.tasks_per_socket).then_some(()).ok_or(Lack::Cpu)?;
+        }
         let on_node = |need: &super::shape::GresNeed| need.on_node(part.tasks, part.gpus);
         let gpus: u64 =
             shape.gres.iter().filter(|need| need.name == GPU).map(|need| u64::from(on_node(need))).sum();
@@ -180,17 +185,27 @@ impl Fit {
             .max(gpus.saturating_mul(shape.cpus_per_gpu.into()))
             .max(shape.min_cpus.into());
         let (cpus, usable) = self.round_to_cores(asked, part.tasks, class.threads.into());
-        let cpus = u32::try_from(cpus).ok().filter(|&cpus| cpus <= free.cpus).ok_or(Lack::Cpu)?;
-
         let memory_for = |cpus: u64| match shape.memory {
             Memory::PerNode(mb) => mb,
             Memory::PerCpu(mb) => mb.saturating_mul(cpus),
             Memory::PerGpu(mb) => mb.saturating_mul(gpus),
             Memory::All => total.memory_mb,
-            Memory::Proportional => total.memory_mb / u64::from(total.cpus) * cpus,
+            Memory::Proportional => {
+                (total.memory_mb / u64::from(total.cpus)).saturating_mul(cpus).min(self.cap(cpus))
+            }
         };
-        let mut taken = Amount { cpus, memory_mb: memory_for(usable), gres: [0; GRES_KINDS] };
-        if taken.memory_mb > free.memory_mb {
+        let memory_mb = memory_for(usable);
+        // As in Slurm, a job pays for memory over the cap with more CPUs.
+        let cpus = match (shape.most_memory, shape.memory) {
+            (Some(Memory::PerCpu(most)), Memory::PerCpu(mb)) => cpus.saturating_mul(mb.div_ceil(most)),
+            (Some(Memory::PerCpu(most)), _) => {
+                cpus.max(self.round_to_cores(memory_mb.div_ceil(most), part.tasks, class.threads.into()).0)
+            }
+            _ => cpus,
+        };
+        let cpus = u32::try_from(cpus).ok().filter(|&cpus| cpus <= free.cpus).ok_or(Lack::Cpu)?;
+        let mut taken = Amount { cpus, memory_mb, gres: [0; GRES_KINDS] };
+        if memory_mb > free.memory_mb.min(self.cap(cpus.into())) {
             return Err(Lack::Memory);
         }
         for (need, slots) in shape.gres.iter().zip(class.slots) {
@@ -204,8 +219,18 @@ impl Fit {
                 return Err(Lack::Gres);
             }
         }
-        let whole = Amount { memory_mb: memory_for(total.cpus.into()).min(free.memory_mb), ..free };
-        Ok(if is_whole { whole } else { taken })
+        let whole = |cpus| memory_for(cpus).min(free.memory_mb).min(self.cap(cpus));
+        Ok(if is_whole { Amount { memory_mb: whole(total.cpus.into()), ..free } } else { taken })
+    }
+
+    /// The most memory that the partition allows with that many CPUs of one node.
+    #[inline]
+    fn cap(&self, cpus: u64) -> u64 {
+        match self.shape.most_memory {
+            Some(Memory::PerCpu(mb)) => mb.saturating_mul(cpus),
+            Some(Memory::PerNode(mb)) => mb,
+            _ => u64::MAX,
+        }
     }
 
     /// The CPUs that a job occupies to have `asked` of them, and how many of those it may use.

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use berth_proto as pb;
 
-use super::{Amount, Fit, Room};
+use super::{Amount, Fit, Room, largest};
 use crate::{NodeId, Site};
 
 #[derive(Clone, Copy)]
@@ -14,7 +14,7 @@ struct Spot {
     room: Room,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Sum {
     nodes: u64,
     tasks: u64,
@@ -65,7 +65,69 @@ impl Fit {
             }
             seen.push(spot);
         }
-        self.lay_out(site, self.choose(named, seen.into_iter().chain(others))?)
+        let others = seen.into_iter().chain(others);
+        let chosen = if shape.contiguous {
+            self.choose_in_a_row(named.into_iter().chain(others).collect())
+        } else if shape.quotas.is_empty() {
+            self.choose(named, others)
+        } else {
+            self.choose_by_quota(site, named, others.collect())
+        };
+        self.lay_out(site, chosen?)
+    }
+
+    /// The first run of neighbours that holds the job, with as many of the nodes that it wants as any has.
+    fn choose_in_a_row(&self, mut spots: Vec<Spot>) -> Option<Vec<Spot>> {
+        let shape = &self.shape;
+        spots.sort_unstable_by_key(|spot| spot.node);
+        let run_of = |nodes: u32| {
+            let (mut first, mut sum) = (0, Sum::default());
+            for (last, spot) in spots.iter().enumerate() {
+                if last > 0 && spots[last - 1].node.0 + 1 != spot.node.0 {
+                    (first, sum) = (last, Sum::default());
+                }
+                sum.add(spot.room, 1);
+                loop {
+                    let (front, mut rest) = (spots[first], sum);
+                    rest.remove(front.room);
+                    let is_spare = rest.holds(self, nodes) && shape.required.first() != Some(&front.node);
+                    if !is_spare && sum.nodes <= shape.max_nodes.into() {
+                        break;
+                    }
+                    (first, sum) = (first + 1, rest);
+                }
+                let is_within = |node: &NodeId| (spots[first].node..=spot.node).contains(node);
+                let ends = [shape.required.first(), shape.required.last()];
+                if sum.holds(self, nodes) && ends.into_iter().flatten().all(is_within) {
+                    return Some(spots[first..=last].to_vec());
+                }
+            }
+            None
+        };
+        run_of(shape.min_nodes)?;
+        run_of(largest(shape.min_nodes, shape.wanted_nodes, |nodes| run_of(nodes).is_some()))
+    }
+
+    /// Gives each counted feature nodes of its own, and then takes any others.
+    fn choose_by_quota(&self, site: &Site, mut named: Vec<Spot>, mut others: Vec<Spot>) -> Option<Vec<Spot>> {
+        let (shape, mut chosen) = (&self.shape, Vec::new());
+        let has =
+            |spot: &Spot, name: &String| site.node(spot.node).is_some_and(|def| def.features.contains(name));
+        // A node that could serve several features is kept for last.
+        others.sort_by_cached_key(|spot| {
+            (shape.quotas.iter().filter(|(name, _)| has(spot, name)).count().max(1), Reverse(spot.room))
+        });
+        for (name, count) in &shape.quotas {
+            let goal = chosen.len() + *count as usize;
+            for spots in [&mut named, &mut others] {
+                let missing = goal - chosen.len();
+                chosen.extend(spots.extract_if(.., |spot| has(spot, name)).take(missing));
+            }
+            (chosen.len() == goal).then_some(())?;
+        }
+        chosen.append(&mut named);
+        (chosen.len() <= shape.max_nodes as usize).then_some(())?;
+        self.choose(chosen, others.into_iter())
     }
 
     /// Whether nodes with these rooms, roomiest first and each with its count, might hold the job. For one

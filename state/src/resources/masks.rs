@@ -33,7 +33,7 @@ impl Masks {
     }
 
     /// Fills in a share's masks from what is free: its GPUs, and then CPUs near them.
-    pub fn assign(&self, node: &pb::NodeDef, share: &mut pb::Share) {
+    pub fn assign(&self, node: &pb::NodeDef, share: &mut pb::Share, tasks_per_socket: u32) {
         let (mut first, mut near) = (0, Vec::new());
         share.gpu_mask = 0;
         for (slot, gres) in node.gres.iter().enumerate().filter(|(_, gres)| gres.name == GPU) {
@@ -43,11 +43,16 @@ impl Masks {
             near.extend(gres.sockets.iter().filter(|_| wanted > 0));
             first += gres.count;
         }
-        share.cpu_mask = self.pick_cpus(node, share.cpus, &near);
+        let on_socket = match tasks_per_socket {
+            0 => u32::MAX,
+            tasks => tasks.saturating_mul(share.cpus.div_ceil(share.tasks.max(1))),
+        };
+        share.cpu_mask = self.pick_cpus(node, share.cpus, on_socket, &near);
     }
 
-    /// Whole cores while the job needs that many threads, from the fullest socket that holds it all.
-    fn pick_cpus(&self, node: &pb::NodeDef, count: u32, near: &[u32]) -> Vec<u8> {
+    /// Whole cores while the job needs that many threads, from the fullest socket that holds it all. A
+    /// socket gives more than `on_socket` only if the others have too few free.
+    fn pick_cpus(&self, node: &pb::NodeDef, count: u32, on_socket: u32, near: &[u32]) -> Vec<u8> {
         let threads = threads_per_cpu_core(node);
         let per_socket = (node.cpus / node.sockets.max(1)).max(1).next_multiple_of(threads);
         let cpus_of = |socket: u32| socket * per_socket..node.cpus.min((socket + 1) * per_socket);
@@ -63,7 +68,13 @@ impl Masks {
 
         let mut mask = Vec::new();
         let mut missing = count;
-        let whole = cores().filter(is_whole).take((count / threads) as usize);
+        let within_bound = sockets.iter().flat_map(|&socket| {
+            cpus_of(socket)
+                .step_by(threads as usize)
+                .filter(is_whole)
+                .take(on_socket.div_ceil(threads) as usize)
+        });
+        let whole = within_bound.take((count / threads) as usize);
         for cpu in whole.chain(cores().filter(|core| !is_whole(core))).chain(cores()).flat_map(free_in) {
             if missing == 0 {
                 break;

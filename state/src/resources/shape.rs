@@ -26,7 +26,14 @@ pub struct Shape {
     /// The least that each node must have.
     pub(super) sockets: u32,
     pub(super) cores_per_socket: u32,
+    pub(super) tmp_mb: u64,
+    pub(super) tasks_per_socket: u32,
     pub(super) memory: Memory,
+    /// The partition's cap, for each CPU or on each node.
+    pub(super) most_memory: Option<Memory>,
+    pub(super) contiguous: bool,
+    /// Features, each with how many nodes of its own must have it.
+    pub(super) quotas: Vec<(String, u32)>,
     pub sharing: Sharing,
     /// GPUs in all, where the job asks for them that way.
     pub gpus: u32,
@@ -124,6 +131,21 @@ fn gres_needs(asked: &pb::Resources) -> Result<(Vec<GresNeed>, Counts), Refusal>
     Ok((needs, counts))
 }
 
+fn bad_features(error: features::Error) -> Refusal {
+    Refusal::new(Cause::InvalidFeature, error.to_string())
+}
+
+fn quotas(asked: &pb::Resources) -> Result<Vec<(String, u32)>, Refusal> {
+    let extras = asked.extras();
+    if !extras.counts_features || !asked.features.contains('*') {
+        return Ok(Vec::new());
+    }
+    if extras.contiguous || !extras.prefer.is_empty() {
+        return Err(invalid("counts of features cannot go with --contiguous or --prefer"));
+    }
+    features::counts(&asked.features).map_err(bad_features)
+}
+
 /// Each licence once, by ascending id.
 pub(crate) fn licenses(site: &Site, asked: &[pb::License]) -> Result<Vec<(LicenseId, u32)>, Refusal> {
     let refuse = |detail| Refusal::new(Cause::InvalidLicense, detail);
@@ -140,7 +162,8 @@ pub(crate) fn licenses(site: &Site, asked: &[pb::License]) -> Result<Vec<(Licens
 }
 
 impl Shape {
-    /// The job's shapes in a partition: one, or one for each alternative of its features.
+    /// The job's shapes in a partition: one, or one for each alternative of its features. Those that it
+    /// prefers come first.
     pub fn all(
         site: &Site,
         partition: &Partition,
@@ -154,12 +177,17 @@ impl Shape {
         if asked.exclusive_user && shape.sharing == Sharing::Anyone {
             shape.sharing = Sharing::User(uid);
         }
-        if asked.features.is_empty() {
+        let prefer = &asked.extras().prefer;
+        let required = if shape.quotas.is_empty() { asked.features.as_str() } else { "" };
+        if required.is_empty() && prefer.is_empty() {
             return Ok(vec![shape]);
         }
-        let refuse = |error: features::Error| Refusal::new(Cause::InvalidFeature, error.to_string());
-        let alternatives = features::alternatives(&asked.features).map_err(refuse)?;
-        Ok(alternatives.into_iter().map(|features| Self { features, ..shape.clone() }).collect())
+        let mut all = Vec::new();
+        for text in Some(prefer.as_str()).filter(|text| !text.is_empty()).into_iter().chain([required]) {
+            let alternatives = features::alternatives(text).map_err(bad_features)?;
+            all.extend(alternatives.into_iter().map(|features| Self { features, ..shape.clone() }));
+        }
+        Ok(all)
     }
 
     /// All but what depends on the job's owner, reservation and features: enough to tell its size.
@@ -170,7 +198,9 @@ impl Shape {
         let needed_for_tasks =
             if asked.tasks_per_node == 0 { 0 } else { tasks.div_ceil(asked.tasks_per_node) };
         let named = u32::try_from(required.len()).unwrap_or(u32::MAX);
-        let min_nodes = min_nodes.max(named).max(needed_for_tasks).max(1);
+        let quotas = quotas(asked)?;
+        let counted = quotas.iter().fold(0, |sum: u32, (_, count)| sum.saturating_add(*count));
+        let min_nodes = min_nodes.max(named).max(needed_for_tasks).max(counted).max(1);
         if asked_max != 0 && min_nodes > asked_max {
             return Err(invalid(format!(
                 "the job allows {asked_max} nodes, but its node list or tasks need {min_nodes}"
@@ -207,6 +237,15 @@ impl Shape {
             min_cpus: asked.min_cpus,
             sockets: asked.sockets_per_node,
             cores_per_socket: asked.cores_per_socket,
+            tmp_mb: asked.extras().tmp_mb,
+            tasks_per_socket: asked.extras().tasks_per_socket,
+            contiguous: asked.extras().contiguous,
+            quotas,
+            most_memory: match site.max_memory(partition).and_then(|cap| cap.kind) {
+                Some(memory::Kind::PerCpuMb(mb @ 1..)) => Some(Memory::PerCpu(mb)),
+                Some(memory::Kind::PerNodeMb(mb @ 1..)) => Some(Memory::PerNode(mb)),
+                _ => None,
+            },
             memory: match asked.memory.and_then(|memory| memory.kind) {
                 Some(memory::Kind::PerNodeMb(0) | memory::Kind::PerCpuMb(0) | memory::Kind::PerGpuMb(0)) => {
                     Memory::All
@@ -239,6 +278,7 @@ impl Shape {
             unknown = unknown.take().or((!found).then(|| format!("no node has the feature {name}")));
             found
         };
+        self.quotas.iter().for_each(|(name, _)| _ = is_known(name));
         let malformed = features::holds(&self.features, &mut is_known).err().map(|error| error.to_string());
         if let Some(detail) = malformed.or(unknown) {
             return Err(Refusal::new(Cause::InvalidFeature, detail));
@@ -257,6 +297,11 @@ impl Shape {
             )),
             None => Ok(()),
         }
+    }
+
+    /// Whether any one node with room for all the tasks would do.
+    pub fn takes_any_node(&self) -> bool {
+        self.required.is_empty() && self.quotas.is_empty()
     }
 
     /// The tasks that the job has on its fewest nodes.

@@ -71,8 +71,8 @@ pub(crate) fn place(
     let sorted = |names| site.resolve(names).map(std::collections::BTreeSet::from_iter);
     let (required, excluded) = (sorted(&asked.required_nodes)?, sorted(&asked.excluded_nodes)?);
     let shares = job.shares.iter().zip(if spec.overlap { &job.shares[..] } else { &free.0 });
-    let offered =
-        shares.skip(spec.relative as usize).filter(|(share, _)| !excluded.contains(&NodeId(share.node)));
+    let is_usable = |node| !excluded.contains(&node) && !job.has_lost(node);
+    let offered = shares.skip(spec.relative as usize).filter(|(share, _)| is_usable(NodeId(share.node)));
     let mut spots: Vec<_> = offered.map(|(whole, free)| wish.spot(whole, free)).collect();
     spots.sort_by_key(|spot| !required.contains(&NodeId(spot.whole.node)));
     if spots.iter().filter(|spot| required.contains(&NodeId(spot.whole.node))).count() < required.len() {
@@ -117,7 +117,10 @@ impl<'a> Wish<'a> {
             cpus @ 1.. if self.spec.overcommit => cpus.max(MAX_OVERCOMMIT),
             cpus => cpus / self.cpus_per_task,
         };
-        if self.asked.tasks_per_node == 0 { room } else { room.min(self.asked.tasks_per_node) }
+        let sockets = self.site.node(NodeId(spot.whole.node)).map_or(1, |def| def.sockets.max(1));
+        let bounds =
+            [self.asked.tasks_per_node, self.asked.extras().tasks_per_socket.saturating_mul(sockets)];
+        bounds.into_iter().filter(|&bound| bound != 0).fold(room, u32::min)
     }
 
     fn memory_room(&self, spot: &Spot) -> u32 {

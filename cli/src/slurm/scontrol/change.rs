@@ -8,7 +8,7 @@ use berth_slurm::refusal::{self, with_detail};
 use berth_slurm::text::suggest;
 use berth_slurm::values::{MAX_NICE, parse_job_refs};
 
-use super::{COMMAND, unabbreviate};
+use super::{COMMAND, too_few, unabbreviate};
 use crate::slurm::{Error, find, send_change};
 
 pub fn hold(args: &[String], as_user: bool) -> Result<ExitCode, Error> {
@@ -79,7 +79,7 @@ pub fn update(args: &[String]) -> Result<ExitCode, Error> {
         settings.iter().any(|(key, _)| entities.iter().any(|e| e.eq_ignore_ascii_case(key)))
     };
     if names(["JobId", "Job"]) {
-        send(Kind::UpdateJobs(super::job::update(&settings)?))
+        update_jobs(super::job::update(&settings)?)
     } else if settings.iter().any(|(key, _)| super::reservation::is_entity(key)) {
         super::reservation::update(&settings)
     } else if names(["NodeName", "Node"]) {
@@ -93,7 +93,20 @@ pub fn update(args: &[String]) -> Result<ExitCode, Error> {
     }
 }
 
-fn send(change: Kind) -> Result<ExitCode, Error> {
+/// A priority of zero is a hold.
+fn update_jobs(mut update: pb::UpdateJobs) -> Result<ExitCode, Error> {
+    if update.priority.take_if(|priority| *priority == 0).is_some() {
+        let jobs = update.jobs.clone();
+        let is_all = update == pb::UpdateJobs { jobs: jobs.clone(), ..Default::default() };
+        let code = send(Kind::Hold(pb::HoldJobs { jobs, as_user: false }))?;
+        if is_all || code != ExitCode::SUCCESS {
+            return Ok(code);
+        }
+    }
+    send(Kind::UpdateJobs(update))
+}
+
+pub(super) fn send(change: Kind) -> Result<ExitCode, Error> {
     const FAILED: &str = "slurm_update error: ";
     let mut code = ExitCode::SUCCESS;
     let about_nodes = matches!(change, Kind::UpdateNodes(_));
@@ -124,7 +137,7 @@ fn jobs_or_named(keyword: &str, args: &[String]) -> Result<Vec<pb::JobRef>, Erro
 
 fn jobs(keyword: &str, args: &[String]) -> Result<Vec<pb::JobRef>, Error> {
     if args.is_empty() {
-        return Err(Error::bare(format!("too few arguments for keyword:{keyword}")));
+        return Err(too_few(keyword));
     }
     let lists = args.iter().map(|arg| match arg.split_once('=') {
         Some((key, list)) if unabbreviate(key, ["JobId"]).is_some() => job_list(list),

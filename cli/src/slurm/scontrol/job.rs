@@ -25,6 +25,7 @@ const KEYS: &[(&str, Setter)] = &[
     ("Partition", |u, text| {
         filled(text).map(|list| u.partitions = split_list(list).map(String::from).collect())
     }),
+    ("Priority", |u, text| put(&mut u.priority, parse_number(text, 0..=u32::MAX)?)),
     ("QOS", |u, text| put(&mut u.qos, text.into())),
     ("Requeue", |u, text| put(&mut u.requeue, parse_bool(text)?)),
     ("ReservationName", |u, text| put(&mut u.reservation, text.into())),

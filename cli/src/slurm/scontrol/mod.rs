@@ -2,6 +2,7 @@
 
 mod change;
 mod job;
+mod one_job;
 mod partition;
 mod reservation;
 mod show;
@@ -20,7 +21,7 @@ use berth_slurm::{hostlist, input};
 
 use super::syntax::Handling::{self, Clusters, Harmless, Help, Own, Refused, Version};
 use super::syntax::{Line, Syntax, Word};
-use super::{Error, check_clusters, finish, print, print_version, read_line, require_this_cluster};
+use super::{Error, check_clusters, finish, print, print_version, read_line};
 
 const COMMAND: &str = "scontrol";
 const ONLY_RECORDS: &str = "only the records of scontrol show come as JSON";
@@ -35,6 +36,9 @@ Without a command, reads one from each line of input.
   requeuehold JOBS              the same, once they are released
   top JOBS                      put jobs ahead of their owner's others
   suspend JOBS | resume JOBS    freeze running jobs, or let them go on
+  notify JOB MESSAGE            add a line to a running batch job's error file
+  wait_job JOB                  succeed if the job runs, and so its nodes are ready
+  write batch_script JOB [FILE] save a job's script; - is standard output
   update JobId=JOBS KEY=VALUE...
                                 Account, ArrayTaskThrottle, Comment, JobName, Nice,
                                 Partition, QOS, Requeue, StartTime, TimeLimit[+-], TimeMin,
@@ -42,7 +46,7 @@ Without a command, reads one from each line of input.
                                 TasksPerNode, CPUsPerTask, MinMemoryNode, MinMemoryCPU,
                                 Features, Gres, Licenses, ReqNodeList, ExcNodeList,
                                 MinCPUsNode, OverSubscribe, WCKey, MailType, MailUser,
-                                WorkDir, StdIn, StdOut, StdErr
+                                WorkDir, StdIn, StdOut, StdErr, Priority
   update NodeName=NODES State=DRAIN|DOWN|RESUME|UNDRAIN [Reason=TEXT]
   update PartitionName=NAME KEY=VALUE...
                                 State, Default, DefaultTime, MaxTime, MinNodes, MaxNodes,
@@ -158,6 +162,9 @@ fn execute(word: &str, args: &[String], view: &show::View) -> Result<ExitCode, E
         Some("suspend") => change::suspend(args),
         Some("resume") => change::resume(args),
         Some("update") => change::update(args),
+        Some("notify") => one_job::notify(args),
+        Some("wait_job") => one_job::wait(args),
+        Some("write") => one_job::write(args),
         Some("create") => reservation::create(args),
         Some("delete") => reservation::delete(args),
         Some("show") => show(args, view),
@@ -175,6 +182,10 @@ fn unabbreviate<'a>(word: &str, names: impl IntoIterator<Item = &'a str>) -> Opt
     let begins = |name: &&str| name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
     let candidates: Vec<&str> = names.into_iter().filter(|name| !word.is_empty() && begins(name)).collect();
     candidates.iter().copied().find(|name| candidates.iter().all(|other| other.starts_with(name)))
+}
+
+fn too_few(keyword: &str) -> Error {
+    Error::bare(format!("too few arguments for keyword:{keyword}"))
 }
 
 fn too_many(keyword: &str) -> Error {

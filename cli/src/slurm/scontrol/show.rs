@@ -33,11 +33,12 @@ JobId={raw_id}{ ArrayJobId=?array_id}{ ArrayTaskId=?tasks}{ ArrayTaskThrottle=?t
    BatchHost=?batch_host}
    NumNodes={node_range} NumCPUs={cpus} NumTasks={task_count} CPUs/Task={cpus_per_task} ReqB:S:C:T=0:0:*:{threads}
    TRES={tres}
-   Socks/Node=* NtasksPerN:B:S:C={tasks_per_node}:0:*:* CoreSpec=*
-   MinCPUsNode={min_cpus} MinMemory{memory_per}={memory} MinTmpDiskNode=0
+   Socks/Node=* NtasksPerN:B:S:C={tasks_per_node}:0:{tasks_per_socket|*}:* CoreSpec=*
+   MinCPUsNode={min_cpus} MinMemory{memory_per}={memory} MinTmpDiskNode={tmp_disk}
    Features={features|(null)} DelayBoot=00:00:00{
+   Prefer=?prefer}{
    Reservation=?reservation}
-   OverSubscribe={oversubscribe} Contiguous=0 Licenses={licenses|(null)} Network=(null)
+   OverSubscribe={oversubscribe} Contiguous={contiguous} Licenses={licenses|(null)} Network=(null)
    Command={command|(null)}
    WorkDir={work_dir}{
    SystemComment=?failure? }{
@@ -48,6 +49,7 @@ JobId={raw_id}{ ArrayJobId=?array_id}{ ArrayTaskId=?tasks}{ ArrayTaskThrottle=?t
    Power={
    CpusPerTres=?cpus_per_gpu}{
    MemPerTres=?memory_per_gpu}{
+   TresBind=?gpu_binding}{
    TresPerJob=?gres_per_job}{
    TresPerNode=?gres_per_node}{
    TresPerTask=?gres_per_task}{
@@ -70,7 +72,7 @@ NodeName={node} CoresPerSocket={cores_per_socket}\x20
    Gres={gres|(null)}
    NodeHostName={node}
    RealMemory={memory_mb} AllocMem={allocated_memory} FreeMem=N/A Sockets={sockets} Boards=1
-   State={state_flags} ThreadsPerCore={threads_per_core} TmpDisk=0 Weight={weight} Owner=N/A MCS_label=N/A{
+   State={state_flags} ThreadsPerCore={threads_per_core} TmpDisk={tmp_disk_mb} Weight={weight} Owner=N/A MCS_label=N/A{
    Partitions=?partitions? }
    CfgTRES={tres}
    AllocTRES={allocated_tres}
@@ -91,7 +93,7 @@ PartitionName={partition}
    OverTimeLimit=NONE PreemptMode={preempt_mode}
    State={partition_state} TotalCPUs={total_cpus} TotalNodes={node_count} SelectTypeParameters=NONE
    JobDefaults={job_defaults|(null)}
-   {DefMemPerCPU=?partition_memory_per_cpu}{DefMemPerNode=?partition_memory_per_node} MaxMemPerNode=UNLIMITED
+   {DefMemPerCPU=?partition_memory_per_cpu}{DefMemPerNode=?partition_memory_per_node} {MaxMemPerCPU=?partition_max_memory_per_cpu}{MaxMemPerNode=?partition_max_memory_per_node}
    TRES={tres}{
    TRESBillingWeights=?billing_weights}";
 
@@ -114,6 +116,7 @@ KillWait                = {kill_wait} sec
 Licenses                = {licenses|(null)}
 MaxArraySize            = {max_array_size}
 MaxJobCount             = {max_jobs}
+{MaxMemPerCPU            = ?max_memory_per_cpu}{MaxMemPerNode           = ?max_memory_per_node}
 MinJobAge               = {min_job_age} sec
 NEXT_JOB_ID             = {next_job_id}
 PreemptMode             = {preempt_mode}

@@ -5,6 +5,7 @@
 
 pub mod allocation;
 mod attend;
+mod hooks;
 mod hub;
 mod outcome;
 mod session;
@@ -70,6 +71,11 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
         return print("MPI plugin types are...\n\tnone\n\tpmi2\n\tpmix");
     }
     submission::settle(COMMAND, &mut options, &given)?;
+    if options.test_only {
+        let mut request = options.request(COMMAND, submission::process(&options)?);
+        request.spec.get_or_insert_default().client = Some(Default::default());
+        return super::test_only::run(COMMAND, pb::Submit { request: Some(request), ..Default::default() });
+    }
     let first = command.first().ok_or_else(|| Error::note("fatal: No command given to execute."))?;
     let default_name = Path::new(first).file_name().unwrap_or_default().to_string_lossy().into_owned();
     let job =
@@ -87,8 +93,8 @@ fn run(args: Vec<OsString>) -> Result<ExitCode, Error> {
     let arguments = command.iter().skip(1).cloned().map(OsString::into_vec).collect();
     let process = pb::Process { command: first.clone().into_vec(), arguments, ..process };
     in_runtime(async |signals| match start.job {
-        Some(_) => run_step(&options, start, None, signals).await,
-        None => run_alone(&options, options.request(&default_name, process), start, signals).await,
+        Some(_) => run_with_hooks(&options, &command, start, None, signals).await,
+        None => run_alone(&options, &command, options.request(&default_name, process), start, signals).await,
     })
 }
 
@@ -107,6 +113,7 @@ fn commands(options: &Options, command: &[OsString]) -> Result<Vec<pb::CommandLi
 
 async fn run_alone(
     options: &Options,
+    command: &[OsString],
     request: pb::JobRequest,
     start: pb::StartStep,
     signals: &mut Signals,
@@ -116,13 +123,34 @@ async fn run_alone(
         signal = signals.ending() => return Ok(status_of(signal).into()),
     };
     let start = pb::StartStep { job: Some(pb::JobRef { id: allocation.job, tasks: Vec::new() }), ..start };
-    let result = run_step(options, start, Some(&mut allocation), signals).await;
+    let result = run_with_hooks(options, command, start, Some(&mut allocation), signals).await;
     let exit = match *result.as_ref().unwrap_or(&1) {
         status @ 129.. => pb::Exit { signal: status - 128, ..Default::default() },
         code => pb::Exit { code, ..Default::default() },
     };
     allocation.leave(directive::Kind::Release(exit), signals).await;
     result
+}
+
+/// A prolog that fails keeps the step from starting. An epilog that fails is only reported.
+async fn run_with_hooks(
+    options: &Options,
+    command: &[OsString],
+    start: pb::StartStep,
+    mut own: Option<&mut Allocation>,
+    signals: &mut Signals,
+) -> Result<u32, Error> {
+    let (prolog, epilog) = (&options.step.prolog, &options.step.epilog);
+    let variables = match own.take_if(|_| !prolog.is_empty() || !epilog.is_empty()) {
+        Some(own) => own.granted(options, signals).await?,
+        None => format!("SLURM_JOB_ID={}\0", start.job.as_ref().map_or(0, |job| job.id)).into(),
+    };
+    hooks::run("prolog", prolog, command, &variables).await?;
+    let status = run_step(options, start, own, signals).await;
+    if let Err(error) = hooks::run("epilog", epilog, command, &variables).await {
+        error.report(COMMAND);
+    }
+    status
 }
 
 /// Most jobs of `srun`'s own start as they are submitted, so it asks for the step without waiting to hear.

@@ -82,8 +82,8 @@ fn flags(words: Vec<String>) -> Result<Vec<Sourced>, Status> {
     items.map(|item| flag(item.map_err(invalid)?)).collect()
 }
 
-/// The script's own options, weakest first, and then `flags`. Also gives warnings.
-fn with_directives(script: &Script, flags: Vec<Sourced>) -> Result<(Vec<Sourced>, Vec<String>), Status> {
+/// The script's own options, weakest first, and then `flags`. Also gives its umask, and warnings.
+fn with_directives(script: &Script, flags: Vec<Sourced>) -> Result<(Vec<Sourced>, u32, Vec<String>), Status> {
     let mut header = script.header(SCRIPT).map_err(invalid)?;
     if header.options.iter().chain(&flags).all(|(given, _)| given.opt.long != "ignore-pbs") {
         if let Some(line) = header.foreign_line {
@@ -92,10 +92,12 @@ fn with_directives(script: &Script, flags: Vec<Sourced>) -> Result<(Vec<Sourced>
         let pbs = script.pbs_header(SCRIPT).map_err(invalid)?;
         header.options.extend(pbs.options);
         header.ignored.extend(pbs.ignored);
+        (header.default_memory, header.umask) = (pbs.default_memory, pbs.umask);
     }
     header.options.extend(flags);
+    header.default_memory.add_to(&mut header.options);
     let warnings = header.ignored.iter().take(MAX_WARNINGS).map(|ignored| format!("{SCRIPT} {ignored}"));
-    Ok((header.options, warnings.collect()))
+    Ok((header.options, header.umask.unwrap_or(UMASK), warnings.collect()))
 }
 
 /// Blocks.
@@ -123,9 +125,9 @@ impl Submission {
         self.check_text()?;
         let text = self.script.as_deref().map(|text| text.trim_start_matches('\u{feff}'));
         let script = text.map(|text| Script::new(text.into())).transpose().map_err(invalid)?;
-        let (given, mut notes) = match &script {
+        let (given, umask, mut notes) = match &script {
             Some(script) => with_directives(script, flags(self.options)?)?,
-            None => (flags(self.options)?, Vec::new()),
+            None => (flags(self.options)?, UMASK, Vec::new()),
         };
         check(&given)?;
         let mut options = Options::default();
@@ -147,7 +149,7 @@ impl Submission {
             work_dir: work_dir.into_os_string().into_vec(),
             submit_dir: here.into_os_string().into_vec(),
             arguments: self.arguments.into_iter().map(String::into_bytes).collect(),
-            umask: UMASK,
+            umask,
             ..Default::default()
         };
         let variables = self.environment.into_iter().chain([(GET_USER_ENV.into(), "1".into())]);
