@@ -98,7 +98,7 @@ impl Commands {
         self.0.len()
     }
 
-    pub(crate) fn decode(self) -> Result<Vec<pb::Command>> {
+    pub fn decode(self) -> Result<Vec<pb::Command>> {
         let (version, batch) = self.parts();
         frame::check_version(version, "the leader's log")?;
         let batch = pb::CommandBatch::decode(batch);
