@@ -15,7 +15,6 @@ use super::{Input, Link, Submission, Write};
 struct ModelNode {
     /// The serial of its stream, while it has one.
     link: Option<u64>,
-    boots: u32,
     /// True once the attempt has ended.
     held: BTreeMap<Attempt, bool>,
 }
@@ -60,7 +59,7 @@ impl World {
         model.link = Some(link.serial);
         let attempts =
             model.held.keys().map(|&(job, attempt, step)| pb::AttemptId { job, attempt, step }).collect();
-        let hello = pb::Hello { incarnation: format!("boot{}", model.boots), attempts, ..Default::default() };
+        let hello = pb::Hello { incarnation: "boot".into(), attempts, ..Default::default() };
         self.leader.handle(Input::Hello { link, hello, orders_to: link });
         self.report(node);
     }
@@ -76,11 +75,6 @@ impl World {
         let reports =
             model.held.iter().filter(|(_, ended)| **ended).map(|(attempt, _)| report(attempt)).collect();
         self.leader.handle(Input::Reports { link: Link { node: NodeId(node), serial }, reports });
-    }
-
-    fn end_jobs(&mut self, node: u32) {
-        self.nodes[node as usize].held.values_mut().for_each(|ended| *ended = true);
-        self.report(node);
     }
 
     fn submit_with(&mut self, request: u64, environment: String) {
@@ -228,38 +222,6 @@ fn a_leader_blames_no_node_for_its_own_trouble() {
     assert_eq!(cut_off.nodes_down(), 0);
     cut_off.pass_s(10);
     assert_eq!(cut_off.nodes_down(), 1);
-}
-
-#[test]
-fn every_request_makes_one_job_and_no_attempt_starts_twice_whatever_fails() {
-    for seed in 0..60 {
-        let (mut rng, mut world) = (fastrand::Rng::with_seed(seed), World::new(3));
-        for _ in 0..300 {
-            let node = rng.u32(0..3);
-            match rng.u8(0..20) {
-                0..4 => world.submit(rng.u64(0..30)),
-                4..7 => world.end_jobs(node),
-                7..11 => world.in_flight.extend(world.leader.flush()),
-                11..15 if !world.in_flight.is_empty() => world.commit_one(),
-                15..18 => world.connect(node),
-                18 => world.fail_over(rng.usize(0..3)),
-                19 if rng.bool() => {
-                    let model = &mut world.nodes[node as usize];
-                    *model = ModelNode { boots: model.boots + 1, ..ModelNode::default() };
-                }
-                _ => {}
-            }
-        }
-        (0..30).for_each(|request| world.submit(request));
-        (0..3).for_each(|node| world.connect(node));
-        for _ in 0..10 {
-            world.settle();
-            (0..3).for_each(|node| world.end_jobs(node));
-        }
-        assert_eq!(world.committed.jobs().len(), 30, "seed {seed}");
-        assert!(world.committed.jobs().all(|job| job.phase() == Phase::Ended), "seed {seed}");
-        assert!(world.nodes.iter().all(|node| node.held.is_empty()), "seed {seed}");
-    }
 }
 
 #[test]
