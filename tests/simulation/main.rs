@@ -14,6 +14,7 @@ mod world;
 
 use std::collections::BTreeMap;
 use std::env;
+use std::fs::{self, File};
 use std::process::Command;
 use std::sync::Mutex;
 
@@ -58,17 +59,20 @@ fn number(variable: &str) -> Option<u64> {
     env::var(variable).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{variable} is not a number")))
 }
 
-/// A seed's output, as the error if it has failed.
-fn run_seed(seed: u64, tells: bool) -> Result<String, String> {
+/// A seed's story, as the error if it has failed.
+fn run_seed(seed: u64) -> Result<String, String> {
     let dir = tempfile::tempdir().unwrap();
+    // A pipe would wake this thread for every line.
+    let story = dir.path().join("story");
+    let output = File::create(&story).unwrap();
     let mut command = Command::new(env::current_exe().unwrap());
     command.args(["--exact", "inside_a_seed", "--ignored", "--nocapture", "--quiet", "--test-threads=1"]);
     command.env_clear().env("SEED", seed.to_string()).env("DIR", dir.path());
     // With one thread running at a time, more arenas would only cost page faults.
     command.env("MALLOC_ARENA_MAX", "1");
-    let output = command.envs(tells.then_some(("TELLS", "1"))).output().unwrap();
-    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).trim().to_owned();
-    if output.status.success() { Ok(text) } else { Err(format!("{text}\n{}", output.status)) }
+    let status = command.stdout(output.try_clone().unwrap()).stderr(output).status().unwrap();
+    let story = fs::read_to_string(story).unwrap();
+    if status.success() { Ok(story) } else { Err(format!("{story}{status}")) }
 }
 
 /// Shares the seeds among the CPUs. A seed keeps to one, where its threads hand over much faster.
@@ -89,30 +93,28 @@ fn for_each_seed(seeds: impl Iterator<Item = u64> + Send, each: impl Fn(u64) + S
 fn inside_a_seed() {
     let (Some(seed), Some(dir)) = (number("SEED"), env::var_os("DIR")) else { return };
     nix::unistd::alarm::set(REAL_TIME_LIMIT_S);
-    if number("TELLS").is_some() {
-        trace::tell();
-    }
     seed::run(seed, dir.into());
 }
 
 #[test]
 fn the_promises_hold_under_faults() {
     if let Some(seed) = number("BERTH_SEED") {
-        return println!("{}", run_seed(seed, true).unwrap_or_else(|story| panic!("{story}")));
+        return println!("{}", run_seed(seed).unwrap_or_else(|story| panic!("{story}")));
     }
     let (first, count) =
         (number("BERTH_FIRST_SEED").unwrap_or(0), number("BERTH_SEEDS").unwrap_or(DEFAULT_SEEDS));
     let (reached, failed) = (Mutex::new(BTreeMap::<String, u64>::new()), Mutex::new(Vec::new()));
     let seeds = (first..first + count).take_while(|_| lock(&failed).len() < MOST_FAILURES);
-    for_each_seed(seeds, |seed| match run_seed(seed, false) {
-        Ok(output) => {
-            let counts = output.lines().filter_map(|line| line.strip_prefix(trace::COUNT)?.split_once(' '));
+    for_each_seed(seeds, |seed| match run_seed(seed) {
+        Ok(story) => {
+            let counts = story.lines().filter_map(|line| line.strip_prefix(trace::COUNT)?.split_once(' '));
             for (times, what) in counts {
                 *lock(&reached).entry(what.into()).or_default() += times.parse::<u64>().unwrap();
             }
         }
-        Err(output) => {
-            println!("BERTH_SEED={seed} fails:\n{output}\n");
+        Err(story) => {
+            let lines: Vec<_> = story.lines().collect();
+            println!("BERTH_SEED={seed} fails:\n{}\n", lines[lines.len().saturating_sub(10)..].join("\n"));
             lock(&failed).push(seed);
         }
     });
@@ -127,18 +129,16 @@ fn the_promises_hold_under_faults() {
     assert!(missed.len() <= allowed, "in none of {count} seeds: {missed:?}");
 }
 
-/// The digest covers every switch between threads, with its time, and every byte sent. The second run tells
-/// its story, as a replay does.
+/// A story ends with a digest of every switch between threads, with its time, and of every byte sent.
 #[test]
 fn a_seed_does_exactly_the_same_every_time() {
     let digests = Mutex::new(BTreeMap::new());
     let count = (number("BERTH_SEEDS").unwrap_or(DEFAULT_SEEDS) / 100).max(4);
     for_each_seed((0..count).map(|turn| turn * 5), |seed| {
-        let [first, second] = [false, true].map(|tells| {
-            let output = run_seed(seed, tells).unwrap_or_else(|output| panic!("seed {seed} fails: {output}"));
-            output.lines().find_map(|line| line.strip_prefix(trace::DIGEST)).unwrap().to_owned()
-        });
-        assert_eq!(first, second, "two runs of seed {seed} differ");
-        assert_eq!(lock(&digests).insert(first, seed), None, "seed {seed} repeats another");
+        let [first, second] = [(); 2].map(|()| run_seed(seed).unwrap_or_else(|story| panic!("{story}")));
+        let difference = first.lines().zip(second.lines()).find(|(first, second)| first != second);
+        assert_eq!(difference, None, "two runs of seed {seed} differ");
+        let digest = first.lines().find_map(|line| line.strip_prefix(trace::DIGEST)).unwrap();
+        assert_eq!(lock(&digests).insert(digest.to_owned(), seed), None, "seed {seed} repeats another");
     });
 }

@@ -23,6 +23,7 @@ pub fn run(seed: u64, dir: PathBuf) -> ! {
         println!("{} {panic}", trace::whereabouts());
         std::process::exit(1);
     }));
+    trace::tell();
     kernel::boot(seed);
     let world = World::new(seed, dir);
     (0..world.hosts.len()).for_each(|place| world.start(place));

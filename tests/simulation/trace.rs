@@ -1,4 +1,4 @@
-//! What happened in a seed: counted always, and told as a story when it is replayed.
+//! What happened in a seed: counted, and told as a story.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
@@ -29,7 +29,7 @@ pub fn whereabouts() -> String {
     format!("{:10.6} {:6}", kernel::elapsed().as_secs_f64(), kernel::host().map_or("", |host| &host.name))
 }
 
-/// Prints the notes, and the daemons' own logs. Not openraft's, which read the clock and so would move it.
+/// Prints the notes, and the daemons' own logs. Always, since what is logged may read the clock, and so move it.
 pub fn tell() {
     let stamp: fn(&mut Writer) -> fmt::Result = |line| line.write_str(&whereabouts());
     let ours = Targets::new().with_targets([("berth", Level::DEBUG), (module_path!(), Level::INFO)]);
