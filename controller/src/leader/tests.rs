@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_proto::{self as pb, JobState, order::Kind};
 use berth_state::fixture::{ALICE, EPOCH, ask, caller, site};
-use berth_state::{JobId, NodeId, Phase, State};
+use berth_state::{JobId, NodeId, State};
 
 use super::batch::Batch;
 use super::machine::{Clock, Leader};
