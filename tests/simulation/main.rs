@@ -71,7 +71,7 @@ fn run_seed(seed: u64) -> Result<String, String> {
     // With one thread running at a time, more arenas would only cost page faults.
     command.env("MALLOC_ARENA_MAX", "1");
     let status = command.stdout(output.try_clone().unwrap()).stderr(output).status().unwrap();
-    let story = fs::read_to_string(story).unwrap();
+    let story = fs::read_to_string(story).unwrap().replace(dir.path().to_str().unwrap(), "");
     if status.success() { Ok(story) } else { Err(format!("{story}{status}")) }
 }
 

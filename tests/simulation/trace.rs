@@ -26,7 +26,7 @@ pub fn note(what: &'static str, detail: impl Display) {
 
 /// The time and the host.
 pub fn whereabouts() -> String {
-    format!("{:10.6} {:6}", kernel::elapsed().as_secs_f64(), kernel::host().map_or("", |host| &host.name))
+    format!("{:10.6} {:12}", kernel::elapsed().as_secs_f64(), kernel::host().map_or("", |host| &host.name))
 }
 
 /// Prints the notes, and the daemons' own logs. Always, since what is logged may read the clock, and so move it.

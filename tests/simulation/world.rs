@@ -85,7 +85,8 @@ impl World {
     pub fn new(seed: u64, dir: PathBuf) -> &'static Self {
         let voters = if fastrand::u8(..12) == 0 { 5 } else { 3 };
         let (compute, login) = (voters..voters + NODES, voters + NODES..voters + NODES + LOGIN_HOSTS);
-        let names = (1..=voters).map(|id| format!("c{id}")).chain((0..NODES).map(|id| format!("n{id}")));
+        let names =
+            (1..=voters).map(|id| format!("controller-{id}")).chain((0..NODES).map(|id| format!("n{id}")));
         let names = names.chain((0..LOGIN_HOSTS).map(|id| format!("login{id}")));
         let is_long = seed % 16 == 15;
         let anyone = Peer { role: Role::Login, host: "anyone".into() };
@@ -152,7 +153,7 @@ impl World {
         lock(&self.daemons).entry(place).or_default().replica = Some(Box::leak(Box::new(replica.clone())));
         let listen = |routes| self.network.listen(place, routes);
         let served =
-            berth_controller::serve(replica, identity, self.site.clone(), listen, shutdown.notified());
+            berth_controller::serve(replica, identity, self.site.clone(), None, listen, shutdown.notified());
         served.await.expect("the controller runs until it is stopped");
         self.network.hang_up(place);
         lock(&self.daemons).remove(&place);
