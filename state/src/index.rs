@@ -59,7 +59,12 @@ impl Index {
     }
 
     pub fn find(&self, key: Key, phase: Phase) -> impl DoubleEndedIterator<Item = JobId> {
-        self.0.range((key, phase, 0, JobId(0))..=(key, phase, u32::MAX, JobId(u64::MAX))).map(|entry| entry.3)
+        self.find_from(key, phase, JobId(0))
+    }
+
+    /// By ascending id, unless the key is a name.
+    pub fn find_from(&self, key: Key, phase: Phase, first: JobId) -> impl DoubleEndedIterator<Item = JobId> {
+        self.0.range((key, phase, 0, first)..=(key, phase, u32::MAX, JobId(u64::MAX))).map(|entry| entry.3)
     }
 
     /// By ascending id, the jobs that may share this one's owner and name.

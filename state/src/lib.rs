@@ -20,6 +20,7 @@ mod index;
 mod job;
 mod keys;
 mod node;
+mod page;
 mod policy;
 mod queue;
 mod reason;
@@ -41,7 +42,6 @@ mod tests;
 mod tokens;
 mod tres;
 
-use std::ops::Bound;
 use std::sync::Arc;
 
 use berth_proto as pb;
@@ -136,10 +136,6 @@ impl State {
     /// Every record, by ascending id.
     pub fn jobs(&self) -> impl ExactSizeIterator<Item = &Arc<Job>> {
         self.jobs.values()
-    }
-
-    pub fn jobs_after(&self, id: JobId) -> impl Iterator<Item = &Arc<Job>> {
-        self.jobs.range((Bound::Excluded(id), Bound::Unbounded)).map(|(_, job)| job)
     }
 
     pub fn last_job_id(&self) -> JobId {

@@ -94,6 +94,14 @@ impl<'a> Matcher<'a> {
     }
 }
 
+impl Phase {
+    pub(crate) fn named_by(filter: &pb::JobFilter) -> Vec<Self> {
+        let is_named =
+            |phase: &Self| filter.states.is_empty() || filter.states().any(|s| Self::of(s) == *phase);
+        Self::ALL.into_iter().filter(is_named).collect()
+    }
+}
+
 impl State {
     /// The records that match, by ascending id.
     pub fn select(&self, filter: &pb::JobFilter) -> Vec<&Arc<Job>> {
@@ -106,6 +114,13 @@ impl State {
         ids.into_iter().filter_map(|id| self.job(id)).filter(|job| matcher.matches(job)).collect()
     }
 
+    /// Every job has a partition, so these keys are also the index by phase alone.
+    pub(crate) fn partition_keys(&self, filter: &pb::JobFilter) -> Vec<Key> {
+        let all = self.site.partitions().iter();
+        let named = all.filter(|p| filter.partitions.is_empty() || filter.partitions.contains(&p.def.name));
+        named.map(|partition| Key::Partition(partition.id)).collect()
+    }
+
     /// `None` if so many jobs may match that walking them all beats looking each one up.
     fn candidates(&self, matcher: &Matcher) -> Option<Vec<JobId>> {
         if !matcher.jobs.is_empty() {
@@ -114,15 +129,7 @@ impl State {
             );
         }
         let filter = matcher.filter;
-        let wanted =
-            |phase: &Phase| filter.states.is_empty() || filter.states().any(|s| Phase::of(s) == *phase);
-        let phases: Vec<Phase> = Phase::ALL.into_iter().filter(wanted).collect();
-        // Every job has a partition, so these keys are also the index by phase alone.
-        let partitions = self.site.partitions().iter();
-        let partitions =
-            partitions.filter(|p| filter.partitions.is_empty() || filter.partitions.contains(&p.def.name));
-        let mut ways: Vec<Vec<Key>> =
-            vec![partitions.map(|partition| Key::Partition(partition.id)).collect()];
+        let (phases, mut ways) = (Phase::named_by(filter), vec![self.partition_keys(filter)]);
         ways.extend(
             (!filter.nodes.is_empty()).then(|| matcher.nodes.iter().copied().map(Key::Node).collect()),
         );

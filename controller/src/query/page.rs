@@ -12,8 +12,8 @@ use tonic::Status;
 use super::{Output, Plan, Source, Stop};
 
 pub const MAX_PAGE_ROWS: u32 = 1000;
-/// A filter that fills no page from this many records is narrow, and is left to the indexes.
-const WALK: usize = 10_000;
+/// A page of the history ends early once this many attempts have been read for it.
+const MAX_READ: usize = 100_000;
 const FIRST_WINDOW_MS: i64 = 1000;
 
 /// Orders the history: an attempt's end, its job and its number.
@@ -35,41 +35,26 @@ pub fn write(
         || Status::invalid_argument(format!("{} is not a cursor of this list", quoted(&table.cursor)));
     let cursor = Some(&table.cursor).filter(|cursor| !cursor.is_empty());
     // One more than the page takes, to tell whether it is the last.
-    let (finished, jobs);
+    let (finished, jobs, next);
     if table.history {
         let before = cursor.map(|text| parse_place(text).ok_or_else(foreign)).transpose()?;
-        finished = latest_before(before, source, filter, table, limit + 1)?;
-        jobs = finished.values().rev().collect();
+        let searched_to;
+        (finished, searched_to) = latest_before(before, source, filter, table, limit + 1)?;
+        jobs = Vec::from_iter(finished.values().rev());
+        let last = jobs.get(limit).map(|_| place(jobs[limit - 1])).or(searched_to);
+        next = last.map(|(end_ms, id, attempt)| format!("{end_ms}.{id}.{attempt}"));
     } else {
         let after = cursor.map_or(Ok(0), |text| text.parse().map_err(|_| foreign()))?;
-        jobs = first_after(JobId(after), source, filter, limit + 1);
+        let uids = source.sight.only_owner().filter(|_| filter.uids.is_empty()).map(|uid| vec![uid]);
+        let own = pb::JobFilter { uids: uids.unwrap_or_else(|| filter.uids.clone()), ..filter.clone() };
+        jobs = context.state.select_after(JobId(after), limit + 1, &own, |job| source.sight.job(job));
+        next = jobs.get(limit).map(|_| jobs[limit - 1].id.to_string());
     }
-    let next = jobs.get(limit).and(jobs.get(limit - 1)).map(|last| match place(last) {
-        (end_ms, id, attempt) if table.history => format!("{end_ms}.{id}.{attempt}"),
-        (_, id, _) => id.to_string(),
-    });
     let position = Position::after_entry(source.at.index).to_string();
     let page = pb::Page { next: next.unwrap_or_default(), position };
     out.answer(pb::Answer { lines: Vec::new(), figures: Some(pb::answer::Figures::Page(page)) });
     (jobs.into_iter().take(limit))
         .try_for_each(|job| out.row(&plan.columns, &JobRow::new(context, job, matcher.tasks(job).as_ref())))
-}
-
-fn first_after<'a>(after: JobId, source: Source<'a>, filter: &pb::JobFilter, count: usize) -> Vec<&'a Job> {
-    let (state, mut rest) = (&source.at.state, source.at.state.jobs_after(after).map(|job| &**job));
-    let matcher = Matcher::new(state, filter);
-    let walked = rest.by_ref().take(WALK).filter(|job| matcher.matches(job) && source.sight.job(job));
-    let found: Vec<_> = walked.take(count).collect();
-    if found.len() == count || rest.next().is_none() {
-        return found;
-    }
-    source
-        .select(filter)
-        .into_iter()
-        .map(|job| &**job)
-        .skip_while(|job| job.id <= after)
-        .take(count)
-        .collect()
 }
 
 fn place(job: &Job) -> Place {
@@ -83,14 +68,14 @@ fn parse_place(text: &str) -> Option<Place> {
 }
 
 /// The history is indexed by time but comes in no order, so this reads ever longer windows of it, back
-/// from the cursor, until it has enough.
+/// from the cursor, until it has enough. If it stops short of that, it also says where.
 fn latest_before(
     before: Option<Place>,
     source: Source,
     filter: &pb::JobFilter,
     table: &pb::PageTable,
     count: usize,
-) -> Result<BTreeMap<Place, Job>, Status> {
+) -> Result<(BTreeMap<Place, Job>, Option<Place>), Status> {
     let (matcher, earliest) = (Matcher::new(&source.at.state, filter), table.since_ms.unwrap_or(0).max(0));
     let bounds = [table.until_ms, before.map(|(end_ms, ..)| end_ms)].into_iter().flatten();
     let mut until = bounds.fold(source.at.state.time().0, i64::min);
@@ -102,11 +87,16 @@ fn latest_before(
     };
     let (mut query, mut found) =
         (HistoryQuery { uids, ..HistoryQuery::of_jobs(&filter.jobs) }, BTreeMap::new());
+    let mut read = 0;
     while found.len() < count && until >= earliest {
+        if read >= MAX_READ {
+            return Ok((found, Some((until + 1, 0, 0))));
+        }
         let since = until.saturating_sub(window_ms).max(earliest);
         (query.since, query.until) = (Some(Time(since)), Some(Time(until)));
         source.scan(&query, |job| {
             let own = place(&job);
+            read += 1;
             if own.0 <= until && before.is_none_or(|before| own < before) && matcher.matches(&job) {
                 found.insert(own, job);
             }
@@ -117,5 +107,5 @@ fn latest_before(
         })?;
         (until, window_ms) = (since - 1, window_ms.saturating_mul(4));
     }
-    Ok(found)
+    Ok((found, None))
 }
