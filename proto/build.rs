@@ -65,6 +65,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .boxed(".berth.Reply.names")
         .boxed(".berth.QueryRequest.table.question")
         .boxed(".berth.Rows.answer")
+        .boxed(".berth.Rows.roster")
         .boxed(".berth.Rows.statistics")
         .boxed(".berth.Question.kind.trial")
         .extern_path(".shared", "crate::shared")

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::future::pending;
-use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use berth_client::{Channel, Controllers, Identity};
@@ -29,13 +28,13 @@ pub async fn emulate(
     crate::raise_open_file_limit();
     let mut links = JoinSet::new();
     if let Some(first) = nodes.first() {
-        let search = Controllers::new(first.clone(), members.clone())?;
-        let members = Arc::new(members);
+        let search = Controllers::new(first.clone(), members)?;
+        let following = search.clone();
+        links.spawn(async move { match following.tend().await {} });
         // Emulated jobs end with this process, so each run of it is a new boot of every node.
         let boot = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
         for (turn, identity) in (0..).zip(nodes) {
-            let route =
-                OwnConnection { search: search.clone(), members: members.clone(), identity, last: None };
+            let route = OwnConnection { search: search.clone(), identity, last: None };
             let link = Link::new(route, Sleeper::default(), format!("emulated-{boot}"), Held::new());
             links.spawn(async move {
                 tokio::time::sleep(BOOT_INTERVAL * turn).await;
@@ -50,7 +49,6 @@ pub async fn emulate(
 /// All nodes share one search for the leader, so that none holds connections to the followers.
 struct OwnConnection {
     search: Controllers,
-    members: Arc<BTreeMap<u64, String>>,
     identity: Identity,
     last: Option<(u64, Channel)>,
 }
@@ -61,7 +59,7 @@ impl Route for OwnConnection {
         if let Some(last) = self.last.as_ref().filter(|(id, _)| *id == leader) {
             return last.clone();
         }
-        match self.identity.channel(self.members.get(&leader).map_or("", String::as_str)) {
+        match self.identity.channel(self.search.addresses().get(&leader).map_or("", String::as_str)) {
             Ok(channel) => self.last.insert((leader, channel)).clone(),
             Err(error) => {
                 tracing::error!("node {} cannot connect: {error}", self.identity.peer().host);

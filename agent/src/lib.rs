@@ -72,10 +72,10 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result
     let socket = path::absolute(&socket).at(&socket)?;
     let open_files = raise_open_file_limit();
     let node = identity.peer().host.clone();
-    let controllers = Controllers::new(identity.clone(), members.clone())?;
+    let controllers = Controllers::new(identity.clone(), members)?;
     let spool = spool.as_deref().map(Spool::open).transpose()?;
     let listener = relay::listen(&socket)?;
-    let ports = Ports::open(&socket, streams.as_deref(), &members).await?;
+    let ports = Ports::open(&socket, streams.as_deref(), &controllers.addresses()).await?;
     let jobs = async {
         let Some(spool) = spool else { return std::future::pending().await };
         let incarnation = spool.incarnation().to_owned();
@@ -91,6 +91,7 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result
         result = relay::serve(listener, controllers.clone()) => result,
         result = ports.serve(identity, controllers.clone()) => result,
         result = jobs => result,
+        never = controllers.tend() => match never {},
         () = shutdown => Ok(()),
     }
 }
@@ -103,8 +104,8 @@ pub fn stop_jobs(spool: &Path) -> Result<(), Error> {
     if spool::clear_out(&slots, SHUTDOWN_GRACE) { Ok(()) } else { Err(Error::Unkillable(spool.into())) }
 }
 
-/// Each waiting command, supervisor and emulated node takes a descriptor. Returns the old limits.
-fn raise_open_file_limit() -> Option<(u64, u64)> {
+/// Each waiting command, supervisor, emulated node and connection takes a descriptor. Returns the old limits.
+pub fn raise_open_file_limit() -> Option<(u64, u64)> {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).ok()?;
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard).ok()?;
     Some((soft, hard))

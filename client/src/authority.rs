@@ -2,15 +2,17 @@
 
 use std::path::Path;
 
+use berth_proto as pb;
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
-    KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+    PublicKeyData,
 };
+use time::OffsetDateTime;
 
-use crate::identity::{AUTHORITY_FILE, Identity, IdentityError, Peer, Subject, read, write_private};
-
-/// A handshake on rcgen's default, P-384, costs twenty times as much, and after an election every node makes one.
-static CURVE: &rcgen::SignatureAlgorithm = &rcgen::PKCS_ECDSA_P256_SHA256;
+use crate::certificate::{BACKDATE, Pass, Subject, name};
+use crate::identity::{AUTHORITY_FILE, Identity, IdentityError, Peer};
+use crate::key::{CURVE, HostKey, PublicKey};
+use crate::private::{read, write_private};
 
 const KEY_FILE: &str = "ca.key";
 
@@ -27,7 +29,7 @@ impl Authority {
         let cluster_id = format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
         let key = KeyPair::generate_for(CURVE)?;
         let mut params = CertificateParams::default();
-        params.distinguished_name = name(&cluster_id, "authority", "berth");
+        params.distinguished_name = name(&cluster_id, "authority", "berth", 0);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         let certificate = params.self_signed(&key)?.pem();
@@ -35,43 +37,72 @@ impl Authority {
     }
 
     pub fn load(dir: &Path) -> Result<Self, IdentityError> {
-        let certificate = read(dir, AUTHORITY_FILE)?;
-        let subject = Subject::from_pem(&certificate)
-            .ok_or_else(|| IdentityError::Foreign(dir.join(AUTHORITY_FILE)))?;
-        let issuer = Issuer::from_ca_cert_pem(&certificate, KeyPair::from_pem(&read(dir, KEY_FILE)?)?)?;
-        Ok(Self { cluster_id: subject.cluster_id, certificate, issuer })
+        Self::from_pem(&read(dir, AUTHORITY_FILE)?, &read(dir, KEY_FILE)?)
     }
 
-    /// Writes the authority into `dir`, for its owner's eyes only.
+    pub fn is_in(dir: &Path) -> bool {
+        dir.join(KEY_FILE).exists()
+    }
+
+    pub fn from_pem(certificate: &str, key: &str) -> Result<Self, IdentityError> {
+        let subject = Subject::from_pem(certificate).ok_or(IdentityError::Foreign(AUTHORITY_FILE.into()))?;
+        let issuer = Issuer::from_ca_cert_pem(certificate, KeyPair::from_pem(key)?)?;
+        Ok(Self { cluster_id: subject.cluster_id, certificate: certificate.into(), issuer })
+    }
+
+    /// Writes the authority into `dir`, for its owner's eyes only. A voter keeps it with its identity.
     pub fn save(&self, dir: &Path) -> Result<(), IdentityError> {
         write_private(dir, AUTHORITY_FILE, &self.certificate)?;
-        write_private(dir, KEY_FILE, &self.issuer.key().serialize_pem())
+        write_private(dir, KEY_FILE, self.key_pem())
     }
 
-    /// Makes a key, and a certificate that names the cluster and `peer`.
+    /// In PEM.
+    pub fn certificate(&self) -> &str {
+        &self.certificate
+    }
+
+    /// For a new voter, and nobody else.
+    pub fn key_pem(&self) -> String {
+        self.issuer.key().serialize_pem()
+    }
+
+    /// Makes a key, and a certificate without an end that names the cluster and `peer`.
     pub fn issue(&self, peer: &Peer) -> Result<Identity, IdentityError> {
-        let key = KeyPair::generate_for(CURVE)?;
-        let mut params = CertificateParams::new([peer.role.server_name(), peer.server_name()])?;
-        params.distinguished_name = name(&self.cluster_id, peer.role.name(), &peer.host);
+        self.issue_for(&peer.clone().into(), None)
+    }
+
+    /// `address` is a controller's `HOST:PORT`, whose host its certificate then names, for HTTPS.
+    pub fn issue_for(&self, pass: &Pass, address: Option<&str>) -> Result<Identity, IdentityError> {
+        let key = HostKey::generate()?;
+        Identity::new(&self.certificate, &self.certify(pass, address, &key.0)?, &key)
+    }
+
+    /// A certificate, in PEM, for a key that is elsewhere.
+    pub fn sign(&self, pass: &Pass, address: Option<&str>, key: &PublicKey) -> Result<String, IdentityError> {
+        self.certify(pass, address, &key.0)
+    }
+
+    fn certify(
+        &self,
+        pass: &Pass,
+        address: Option<&str>,
+        key: &impl PublicKeyData,
+    ) -> Result<String, IdentityError> {
+        let Pass { peer, grant, lifetime } = pass;
+        let mut names = vec![peer.role.server_name(), peer.server_name()];
+        names.extend(address.map(|address| pb::host_of(address).to_owned()));
+        let mut params = CertificateParams::new(names)?;
+        params.distinguished_name = name(&self.cluster_id, peer.role.name(), &peer.host, *grant);
+        // By default it would follow from the key, which a renewal keeps.
+        params.serial_number = Some(getrandom::u64()?.into());
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages =
             vec![ExtendedKeyUsagePurpose::ClientAuth, ExtendedKeyUsagePurpose::ServerAuth];
-        Ok(Identity {
-            cluster_id: self.cluster_id.as_str().into(),
-            peer: peer.clone(),
-            authority: self.certificate.as_str().into(),
-            certificate: params.signed_by(&key, &self.issuer)?.pem().into(),
-            key: key.serialize_pem().into(),
-            wire: None,
-        })
+        params.use_authority_key_identifier_extension = true;
+        if let Some(lifetime) = *lifetime {
+            let now = OffsetDateTime::now_utc();
+            (params.not_before, params.not_after) = (now - BACKDATE, now + lifetime);
+        }
+        Ok(params.signed_by(key, &self.issuer)?.pem())
     }
-}
-
-/// The counterpart of [`Subject`].
-fn name(cluster_id: &str, role: &str, host: &str) -> DistinguishedName {
-    let mut name = DistinguishedName::new();
-    name.push(DnType::OrganizationName, cluster_id);
-    name.push(DnType::OrganizationalUnitName, role);
-    name.push(DnType::CommonName, host);
-    name
 }

@@ -41,15 +41,21 @@ pub type RowStream = BoxStream<'static, Result<pb::Rows, Status>>;
 
 #[derive(Clone)]
 pub struct Controllers {
-    members: Arc<Members>,
+    pub(crate) members: Arc<Members>,
     turn: Arc<AtomicUsize>,
 }
 
 impl Controllers {
-    /// `members` has each controller's id and `HOST:PORT`. Must be called within a runtime.
+    /// `members` has the id and `HOST:PORT` of some controllers, which name the others. Must be called
+    /// within a runtime.
     pub fn new(identity: Identity, members: BTreeMap<u64, String>) -> Result<Self, IdentityError> {
         let turn = Arc::new(AtomicUsize::new(fastrand::usize(..)));
-        Ok(Self { members: Arc::new(Members::new(&identity, members)?), turn })
+        Ok(Self { members: Arc::new(Members::new(identity, members)?), turn })
+    }
+
+    /// Each controller's id and `HOST:PORT`, as far as this host has learnt them.
+    pub fn addresses(&self) -> BTreeMap<u64, String> {
+        self.members.all().values().map(|member| (member.id, member.address.clone())).collect()
     }
 
     /// Pass a failure on to the command as it is: it tells whether the write may have been applied.
@@ -95,7 +101,8 @@ impl Controllers {
     where
         F: Future<Output = Result<(Option<pb::Rows>, T), Status>>,
     {
-        let asked = self.members.all.values().map(|member| timeout(SEARCH, open(member.client())));
+        let all = self.members.all();
+        let asked = all.values().map(|member| timeout(SEARCH, open(member.client())));
         let mut found = Vec::new();
         for answer in join_all(asked).await.into_iter().flatten() {
             match answer {
@@ -119,13 +126,20 @@ impl Controllers {
 
     /// Asks every controller. Names no leader unless a majority answers.
     pub async fn status(&self) -> pb::ClusterStatus {
-        let ask = |member| self.status_of(member);
-        let controllers = join_all(self.members.all.values().map(ask)).await;
+        let controllers = loop {
+            let all = self.members.all();
+            let answers = join_all(all.values().map(|member| self.status_of(member))).await;
+            // An answer may have told of a change.
+            if all.keys().eq(self.members.all().keys()) {
+                break answers;
+            }
+        };
         let view = self.members.view.borrow();
         pb::ClusterStatus {
             leader: view.leader().filter(|_| view.lost_quorum().is_none()),
             controllers,
             host_skew_ms: self.members.clock_offset_ms().saturating_neg(),
+            roll: None,
         }
     }
 
@@ -143,14 +157,15 @@ impl Controllers {
     pub async fn leader(&self) -> (u64, Channel) {
         let began = Instant::now();
         let mut view = self.members.view.subscribe();
-        let members = self.members.all.keys();
-        let mut in_turn = members.clone().cycle().skip(fastrand::usize(..members.len().max(1)));
+        let mut turn = fastrand::usize(..1 << 16);
         loop {
             if let Some(leader) = self.pick(Route::Leader, &mut view) {
                 return (leader.id, leader.channel.clone());
             }
             let wait = (began.elapsed() / 4).clamp(NODE_PAUSE, LONGEST_NODE_PAUSE);
-            if let Some(&id) = in_turn.next() {
+            let all = self.members.all();
+            turn += 1;
+            if let Some(&id) = all.keys().nth(turn % all.len().max(1)) {
                 self.members.probe(id, wait / 2);
             }
             let wait = wait.mul_f64(0.75 + fastrand::f64() / 2.0);
@@ -173,6 +188,9 @@ impl Controllers {
         let mut in_doubt = false;
         self.members.refresh(FRESH);
         while began.elapsed() < SEARCH {
+            if let Some(removal) = self.members.removal.get().filter(|_| !in_doubt) {
+                return Err(Status::permission_denied(removal));
+            }
             let Some(member) = self.pick(route, &mut view).filter(|_| !self.lacks_space(route)) else {
                 self.look_again(&mut view, pause(began.elapsed(), COMMAND_PAUSE)).await;
                 continue;
@@ -208,9 +226,9 @@ impl Controllers {
         }
     }
 
-    fn pick(&self, route: Route, view: &mut watch::Receiver<View>) -> Option<&Arc<Member>> {
+    fn pick(&self, route: Route, view: &mut watch::Receiver<View>) -> Option<Arc<Member>> {
         let turn = if route == Route::Reader { self.turn.fetch_add(1, Ordering::Relaxed) } else { 0 };
-        self.members.all.get(&view.borrow_and_update().pick(route, turn)?)
+        self.members.get(view.borrow_and_update().pick(route, turn)?)
     }
 
     /// Probes, and waits for news or for `pause`.

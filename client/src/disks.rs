@@ -10,7 +10,7 @@ pub(crate) struct Disk(Mutex<Option<bool>>);
 
 impl Disk {
     pub fn note(&self, answer: Option<&pb::ControllerStatus>) {
-        let voter = answer.filter(|own| own.role() != pb::Role::Learner);
+        let voter = answer.filter(|own| !matches!(own.role(), pb::Role::Learner | pb::Role::Replica));
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = voter.map(|own| own.disk_is_full);
     }
 }

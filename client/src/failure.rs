@@ -8,6 +8,7 @@ use tonic::{Code, ConnectError, Status};
 
 /// Marks a failure of a request that reached no log. Without the mark, it may have.
 const UNSENT: &str = "berth-unsent";
+const REMOVED: &str = "berth-removed";
 
 /// A replica's refusal of a request that only the leader can serve. It promises that the request had
 /// no effect: once a write has been proposed, fail it with a plain `Status::unavailable`.
@@ -16,6 +17,19 @@ pub fn not_leader(leader: Option<u64>) -> Status {
         Some(leader) => format!("controller {leader} is the leader"),
         None => "the controllers have no leader".into(),
     })
+}
+
+/// A controller's refusal of a certificate that will never count again.
+pub fn removed(host: &str) -> Status {
+    let mut status = Status::permission_denied(format!(
+        "{host} has been removed from the cluster, or its token revoked: it must join again"
+    ));
+    status.metadata_mut().insert(REMOVED, 1.into());
+    status
+}
+
+pub fn is_removal(status: &Status) -> bool {
+    status.metadata().contains_key(REMOVED)
 }
 
 /// A failure that is worth another try, of a request that had no effect.
@@ -41,7 +55,7 @@ pub(crate) fn describe(status: &Status) -> String {
     status.source().map_or_else(|| status.message().to_owned(), root_cause)
 }
 
-pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
+fn root_cause(error: &(dyn Error + 'static)) -> String {
     causes(error).last().unwrap_or(error).to_string()
 }
 

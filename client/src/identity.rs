@@ -1,20 +1,24 @@
 //! Who a daemon is: its key, and a certificate that names its cluster, role and host.
 
-use std::fmt;
-use std::fs::{self, DirBuilder, OpenOptions};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
 
+use arc_swap::ArcSwap;
+use berth_proto::HostRole;
+use rustls::RootCertStore;
 use tonic::{Request, Status};
-use x509_parser::x509::AttributeTypeAndValue;
 
-use crate::failure::root_cause;
-use crate::metadata::CLUSTER_ID;
+use crate::certificate::{Pass, Subject};
+use crate::gate::no_certificate;
+use crate::key::HostKey;
+use crate::metadata::{CLUSTER_ID, host_time_ms};
+use crate::private::{read, write_private};
+use crate::tls::{self, Certified, Current};
 
 pub(crate) const AUTHORITY_FILE: &str = "ca.crt";
-const CERTIFICATE_FILE: &str = "host.crt";
+pub(crate) const CERTIFICATE_FILE: &str = "host.crt";
 const KEY_FILE: &str = "host.key";
 
 #[derive(Debug, thiserror::Error)]
@@ -27,8 +31,14 @@ pub enum IdentityError {
     Certificate(#[from] rcgen::Error),
     #[error("no random numbers: {0}")]
     Random(#[from] getrandom::Error),
-    #[error("cannot set up TLS: {}", root_cause(.0))]
-    Tls(#[from] tonic::transport::Error),
+    #[error("bad key or certificate: {0}")]
+    Pem(#[from] rustls::pki_types::pem::Error),
+    #[error("cannot set up TLS: {0}")]
+    Tls(#[from] rustls::Error),
+    #[error("cannot set up TLS: {0}")]
+    Verifier(#[from] rustls::server::VerifierBuilderError),
+    #[error("{0:?} cannot be a daemon's name")]
+    Name(String),
     #[error("{0:?} is not a HOST:PORT address")]
     Address(String),
 }
@@ -57,6 +67,26 @@ impl Role {
     }
 }
 
+impl From<HostRole> for Role {
+    fn from(role: HostRole) -> Self {
+        match role {
+            HostRole::Controller | HostRole::Replica => Self::Controller,
+            HostRole::Compute => Self::Compute,
+            HostRole::Login => Self::Login,
+        }
+    }
+}
+
+impl From<Role> for HostRole {
+    fn from(role: Role) -> Self {
+        match role {
+            Role::Controller => Self::Controller,
+            Role::Compute => Self::Compute,
+            Role::Login => Self::Login,
+        }
+    }
+}
+
 /// What a certificate says of its holder.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Peer {
@@ -73,113 +103,134 @@ impl Peer {
     }
 }
 
+/// Refuses a certificate that is valid, but counts no more.
+type Screen = Arc<dyn Fn(&Pass) -> Result<(), Status> + Send + Sync>;
+
+/// Clones share the certificate, and so all see it renewed.
 #[derive(Clone)]
 pub struct Identity {
     pub(crate) cluster_id: Arc<str>,
-    pub(crate) peer: Peer,
+    pub(crate) pass: Pass,
     pub(crate) authority: Arc<str>,
-    pub(crate) certificate: Arc<str>,
+    pub(crate) roots: Arc<RootCertStore>,
+    pub(crate) current: Arc<Current>,
     pub(crate) key: Arc<str>,
+    pub(crate) home: Option<Arc<Path>>,
+    pub(crate) screen: Option<Screen>,
     pub(crate) wire: Option<crate::Wire>,
 }
 
 impl Identity {
-    pub fn load(dir: &Path) -> Result<Self, IdentityError> {
-        let certificate = read(dir, CERTIFICATE_FILE)?;
-        let (cluster_id, peer) = Subject::from_pem(&certificate)
-            .and_then(Subject::into_peer)
-            .ok_or_else(|| IdentityError::Foreign(dir.join(CERTIFICATE_FILE)))?;
+    /// Both certificates are in PEM.
+    pub fn new(authority: &str, certificate: &str, key: &HostKey) -> Result<Self, IdentityError> {
+        let (certified, subject) = Certified::new(certificate, key)?;
         Ok(Self {
-            cluster_id: cluster_id.into(),
-            peer,
-            authority: read(dir, AUTHORITY_FILE)?.into(),
-            certificate: certificate.into(),
-            key: read(dir, KEY_FILE)?.into(),
+            pass: subject.pass().ok_or(IdentityError::Foreign(CERTIFICATE_FILE.into()))?,
+            cluster_id: subject.cluster_id.into(),
+            authority: authority.into(),
+            roots: Arc::new(tls::roots(authority)?),
+            current: Arc::new(Current(ArcSwap::from_pointee(certified))),
+            key: key.0.serialize_pem().into(),
+            home: None,
+            screen: None,
             wire: None,
         })
     }
 
+    pub fn load(dir: &Path) -> Result<Self, IdentityError> {
+        let (certificate, authority) = (read(dir, CERTIFICATE_FILE)?, read(dir, AUTHORITY_FILE)?);
+        match Self::new(&authority, &certificate, &HostKey::from_pem(&read(dir, KEY_FILE)?)?) {
+            Err(IdentityError::Foreign(name)) => Err(IdentityError::Foreign(dir.join(name))),
+            identity => Ok(identity?.at_home(dir)),
+        }
+    }
+
     /// Writes the identity into `dir`, for its owner's eyes only.
     pub fn save(&self, dir: &Path) -> Result<(), IdentityError> {
-        write_private(dir, AUTHORITY_FILE, &self.authority)?;
-        write_private(dir, CERTIFICATE_FILE, &self.certificate)?;
-        write_private(dir, KEY_FILE, &self.key)
+        write_private(dir, AUTHORITY_FILE, &*self.authority)?;
+        write_private(dir, KEY_FILE, &*self.key)?;
+        write_private(dir, CERTIFICATE_FILE, &self.current.0.load().pem)
+    }
+
+    /// Where it keeps a renewed certificate, and what it learns of the controllers.
+    pub fn home(&self) -> Option<&Path> {
+        self.home.as_deref()
+    }
+
+    pub fn at_home(self, dir: &Path) -> Self {
+        Self { home: Some(dir.into()), ..self }
     }
 
     pub fn cluster_id(&self) -> &str {
         &self.cluster_id
     }
 
-    pub fn peer(&self) -> &Peer {
-        &self.peer
+    /// The authority's certificate, in PEM.
+    pub fn authority(&self) -> &str {
+        &self.authority
     }
 
-    /// The daemon that sent `request` to a [`server`](Self::server), if it belongs to this cluster.
+    pub fn peer(&self) -> &Peer {
+        &self.pass.peer
+    }
+
+    pub fn pass(&self) -> &Pass {
+        &self.pass
+    }
+
+    /// Until the certificate expires, by this host's clock.
+    pub fn time_left(&self) -> Duration {
+        let left_ms = self.current.0.load().ends_s.saturating_mul(1000).saturating_sub(host_time_ms());
+        Duration::from_millis(left_ms.max(0).unsigned_abs())
+    }
+
+    /// Asks for a new certificate for the same key.
+    pub fn request(&self) -> Result<Vec<u8>, IdentityError> {
+        HostKey::from_pem(&self.key)?.request()
+    }
+
+    /// New connections show it even if it cannot be saved.
+    pub fn renew(&self, certificate: &str) -> Result<(), IdentityError> {
+        let (certified, _) = Certified::new(certificate, &HostKey::from_pem(&self.key)?)?;
+        self.current.0.store(Arc::new(certified));
+        self.home().map_or(Ok(()), |dir| write_private(dir, CERTIFICATE_FILE, certificate))
+    }
+
+    /// The same identity, which also has `screen` judge every caller.
+    pub fn screened(self, screen: impl Fn(&Pass) -> Result<(), Status> + Send + Sync + 'static) -> Self {
+        Self { screen: Some(Arc::new(screen)), ..self }
+    }
+
+    /// Judges again a caller that was let in earlier.
+    pub fn check(&self, pass: &Pass) -> Result<(), Status> {
+        self.screen.as_ref().map_or(Ok(()), |screen| screen(pass))
+    }
+
+    /// The daemon that sent `request` to a [`server`](crate::server), if it belongs to this cluster.
     pub fn peer_of<T>(&self, request: &Request<T>) -> Result<Peer, Status> {
-        if let Some(peer) = self.vouched_for(request) {
-            return Ok(peer);
-        }
-        let (cluster_id, peer) = request
-            .peer_certs()
-            .and_then(|chain| Subject::from_der(chain.first()?)?.into_peer())
-            .ok_or_else(|| Status::unauthenticated("the caller showed no berth certificate"))?;
+        self.pass_of(request).map(|pass| pass.peer)
+    }
+
+    /// The same, with the rest of what its certificate says.
+    pub fn pass_of<T>(&self, request: &Request<T>) -> Result<Pass, Status> {
+        let pass = self.vouched_for(request).map_or_else(|| self.shown(request), |peer| Ok(peer.into()))?;
+        self.check(&pass).map(|()| pass)
+    }
+
+    fn shown<T>(&self, request: &Request<T>) -> Result<Pass, Status> {
+        let subject = request.peer_certs().and_then(|chain| Subject::from_der(chain.first()?));
+        let subject = subject.ok_or_else(no_certificate)?;
         let addressed_here = request.metadata().get(CLUSTER_ID).is_some_and(|id| id == self.cluster_id());
-        if cluster_id != self.cluster_id() || !addressed_here {
+        if subject.cluster_id != self.cluster_id() || !addressed_here {
             return Err(Status::permission_denied("the request belongs to another cluster"));
         }
-        Ok(peer)
+        subject.pass().ok_or_else(no_certificate)
     }
 }
 
 /// Leaves the key out.
 impl fmt::Debug for Identity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} of cluster {}", self.peer.role.name(), self.peer.host, self.cluster_id)
+        write!(f, "{} {} of cluster {}", self.peer().role.name(), self.peer().host, self.cluster_id)
     }
-}
-
-/// A certificate's subject: O is the cluster, OU the role and CN the host.
-pub(crate) struct Subject {
-    pub cluster_id: String,
-    role: String,
-    host: String,
-}
-
-impl Subject {
-    pub fn from_pem(pem: &str) -> Option<Self> {
-        Self::from_der(&x509_parser::pem::parse_x509_pem(pem.as_bytes()).ok()?.1.contents)
-    }
-
-    fn from_der(der: &[u8]) -> Option<Self> {
-        let (_, certificate) = x509_parser::parse_x509_certificate(der).ok()?;
-        let subject = certificate.subject();
-        let text = |value: Option<&AttributeTypeAndValue>| Some(value?.as_str().ok()?.to_owned());
-        Some(Self {
-            cluster_id: text(subject.iter_organization().next())?,
-            role: text(subject.iter_organizational_unit().next())?,
-            host: text(subject.iter_common_name().next())?,
-        })
-    }
-
-    fn into_peer(self) -> Option<(String, Peer)> {
-        let role =
-            [Role::Controller, Role::Compute, Role::Login].into_iter().find(|r| r.name() == self.role)?;
-        Some((self.cluster_id, Peer { role, host: self.host }))
-    }
-}
-
-pub(crate) fn read(dir: &Path, name: &str) -> Result<String, IdentityError> {
-    let path = dir.join(name);
-    fs::read_to_string(&path).map_err(|cause| IdentityError::File { path, cause })
-}
-
-pub(crate) fn write_private(dir: &Path, name: &str, text: &str) -> Result<(), IdentityError> {
-    let path = dir.join(name);
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(dir)
-        .and_then(|()| OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&path))
-        .and_then(|mut file| file.write_all(text.as_bytes()))
-        .map_err(|cause| IdentityError::File { path, cause })
 }

@@ -53,18 +53,7 @@ pub struct Local {
 impl Local {
     /// Uses the agent at `BERTH_SOCKET`, and keeps trying each call for `BERTH_TIMEOUT` seconds.
     pub fn connect() -> Result<Self, Error> {
-        let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
-        let patience = match variable("BERTH_TIMEOUT") {
-            None => DEFAULT_PATIENCE,
-            Some(value) => match value.to_string_lossy().parse::<u32>() {
-                Ok(seconds) => Duration::from_secs(seconds.into()),
-                Err(_) => {
-                    let cause = format!("BERTH_TIMEOUT is {value:?}, not a whole number of seconds");
-                    return Err(Error::Refused(Status::invalid_argument(cause)));
-                }
-            },
-        };
-        Self::at(agent_socket(), patience)
+        Self::at(agent_socket(), patience()?)
     }
 
     /// Uses the agent at `socket`, and keeps trying each call for `patience`.
@@ -203,6 +192,17 @@ impl Local {
             None => describe(failure),
         }
     }
+}
+
+/// How long a command keeps trying: `BERTH_TIMEOUT` seconds.
+pub fn patience() -> Result<Duration, Error> {
+    let Some(value) = env::var_os("BERTH_TIMEOUT").filter(|value| !value.is_empty()) else {
+        return Ok(DEFAULT_PATIENCE);
+    };
+    value.to_string_lossy().parse::<u32>().map(|seconds| Duration::from_secs(seconds.into())).map_err(|_| {
+        let cause = format!("BERTH_TIMEOUT is {value:?}, not a whole number of seconds");
+        Error::Refused(Status::invalid_argument(cause))
+    })
 }
 
 /// A write with an id of its own, which every try of it must carry.

@@ -6,9 +6,10 @@
 use std::collections::BTreeMap;
 use std::pin::pin;
 use std::sync::atomic::{AtomicI64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use berth_proto as pb;
 use berth_proto::cluster_client::ClusterClient;
 use tokio::sync::watch;
@@ -16,9 +17,10 @@ use tokio::time::{Instant, timeout};
 use tonic::metadata::MetadataMap;
 
 use crate::disks::{Disk, shortage};
-use crate::failure::describe;
+use crate::failure::{describe, is_removal};
 use crate::identity::{Identity, IdentityError};
 use crate::metadata::clock_offset_ms;
+use crate::roll::{recall_roll, remember_roll, seats};
 use crate::transport::Channel;
 use crate::view::{Seen, View};
 
@@ -69,17 +71,62 @@ pub(crate) struct Answer {
     leader: Option<u64>,
 }
 
+type Table = BTreeMap<u64, Arc<Member>>;
+
 pub(crate) struct Members {
-    pub all: BTreeMap<u64, Arc<Member>>,
+    pub identity: Identity,
+    /// From this host's settings.
+    listed: BTreeMap<u64, String>,
+    roll: Mutex<pb::Roll>,
+    table: ArcSwap<Table>,
     pub view: watch::Sender<View>,
+    /// Why the controllers will never serve this host again.
+    pub removal: OnceLock<String>,
     clock_offset_ms: AtomicI64,
 }
 
 impl Members {
-    pub fn new(identity: &Identity, addresses: BTreeMap<u64, String>) -> Result<Self, IdentityError> {
-        let view = watch::Sender::new(View::new(addresses.keys().copied()));
-        let connect = |(id, address): (u64, String)| {
-            let channel = identity.channel(&address)?;
+    pub fn new(identity: Identity, listed: BTreeMap<u64, String>) -> Result<Self, IdentityError> {
+        let remembered = identity.home().and_then(recall_roll).unwrap_or_default();
+        let (table, view, removal, clock_offset_ms) = Default::default();
+        let members =
+            Self { identity, listed, roll: remembered.clone().into(), table, view, removal, clock_offset_ms };
+        members.seat(&remembered)?;
+        Ok(members)
+    }
+
+    pub fn all(&self) -> Arc<Table> {
+        self.table.load_full()
+    }
+
+    pub fn get(&self, id: u64) -> Option<Arc<Member>> {
+        self.table.load().get(&id).cloned()
+    }
+
+    pub fn roll(&self) -> pb::Roll {
+        self.roll.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Takes a controller's word for who the controllers are, if it is newer than the last.
+    pub fn learn(&self, roll: pb::Roll) {
+        let mut known = self.roll.lock().unwrap_or_else(PoisonError::into_inner);
+        if roll.version() <= known.version() {
+            return;
+        }
+        let remember = || self.identity.home().map_or(Ok(()), |home| remember_roll(home, &roll));
+        if let Err(error) = self.seat(&roll).and_then(|()| remember()) {
+            tracing::warn!("cannot take note of a change of controllers: {error}");
+        }
+        *known = roll;
+    }
+
+    fn seat(&self, roll: &pb::Roll) -> Result<(), IdentityError> {
+        let seats = seats(&self.listed, roll);
+        let connect = |&pb::Seat { id, ref address, .. }: &pb::Seat| {
+            if let Some(member) = self.get(id).filter(|member| member.address == *address) {
+                return Ok((id, member));
+            }
+            let (channel, address) = (self.identity.channel_to_controller(id, address)?, address.clone());
             Ok((
                 id,
                 Arc::new(Member {
@@ -91,8 +138,9 @@ impl Members {
                 }),
             ))
         };
-        let all = addresses.into_iter().map(connect).collect::<Result<_, IdentityError>>()?;
-        Ok(Self { all, view, clock_offset_ms: AtomicI64::new(0) })
+        self.table.store(Arc::new(seats.iter().map(connect).collect::<Result<_, IdentityError>>()?));
+        self.view.send_modify(|view| view.seat(&seats));
+        Ok(())
     }
 
     pub fn record(&self, id: u64, seen: Seen) {
@@ -101,13 +149,13 @@ impl Members {
 
     /// Probes, in the background, each controller last heard of at least `age` ago.
     pub fn refresh(self: &Arc<Self>, age: Duration) {
-        self.all.keys().for_each(|&id| self.probe(id, age));
+        self.all().keys().for_each(|&id| self.probe(id, age));
     }
 
     /// Probes one controller, and then the leader that it names, if that is news.
     pub fn probe(self: &Arc<Self>, id: u64, age: Duration) {
-        let Some(member) = self.all.get(&id).filter(|member| member.begin_probe(age)) else { return };
-        let (members, member) = (self.clone(), member.clone());
+        let Some(member) = self.get(id).filter(|member| member.begin_probe(age)) else { return };
+        let members = self.clone();
         tokio::spawn(async move {
             let mut asking = pin!(members.ask(&member));
             let answer = match timeout(SILENCE, &mut asking).await {
@@ -132,12 +180,18 @@ impl Members {
         let answer = match member.client().status(pb::StatusRequest {}).await {
             Ok(response) => {
                 self.note_time(response.metadata());
-                let pb::ClusterStatus { leader, controllers, .. } = response.into_inner();
+                let pb::ClusterStatus { leader, controllers, roll, .. } = response.into_inner();
+                self.learn(roll.unwrap_or_default());
                 let own = controllers.into_iter().find(|own| own.id == member.id);
                 own.map(|own| Answer { own, leader })
                     .ok_or_else(|| format!("another controller is at {}", member.address))
             }
-            Err(status) => Err(describe(&status)),
+            Err(status) => {
+                if is_removal(&status) && self.removal.set(status.message().into()).is_ok() {
+                    tracing::error!("{}", status.message());
+                }
+                Err(describe(&status))
+            }
         };
         member.disk.note(answer.as_ref().ok().map(|answer| &answer.own));
         self.record(
@@ -152,7 +206,7 @@ impl Members {
 
     /// Why no write can be stored, if that is for want of space.
     pub fn full_disks(&self) -> Option<String> {
-        shortage(self.all.values().map(|member| (member.id, &member.disk)))
+        shortage(self.all().values().map(|member| (member.id, &member.disk)))
     }
 
     pub fn note_time(&self, metadata: &MetadataMap) {

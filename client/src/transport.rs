@@ -3,18 +3,28 @@
 use std::io;
 use std::time::Duration;
 
+use berth_proto as pb;
 use futures_util::Stream;
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::server::TlsStream;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::TcpIncoming;
-use tonic::transport::{self, Certificate, ClientTlsConfig, Endpoint, Server, ServerTlsConfig};
+use tonic::transport::{self, Endpoint, Server};
 use tonic::{Request, Status};
+use tower::layer::util::{self, Stack};
 
-use crate::identity::{Identity, IdentityError, Role};
+use crate::gate::Gate;
+use crate::identity::{Identity, IdentityError, Peer, Role};
 use crate::metadata::CLUSTER_ID;
 use crate::seats::{NetworkTicket, Seated, seated};
+use crate::tls::{self, HANDSHAKE_TIMEOUT};
 use crate::wire::{self, Connection};
 
 /// Lets a long listing flow without waiting for acknowledgements.
@@ -27,8 +37,6 @@ const FRAME_BYTES: u32 = 256 << 10;
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// Long, since thousands of nodes may shake hands at once.
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A connection to a controller, made when first used and again whenever it breaks.
 pub type Channel = InterceptedService<Connection, ClusterStamp>;
@@ -45,25 +53,41 @@ impl Interceptor for ClusterStamp {
     }
 }
 
+/// A server for the connections of [`Identity::secure`]. Without a certificate, a caller can only join.
+pub fn server() -> Server<Stack<Gate, util::Identity>> {
+    Server::builder()
+        .http2_keepalive_interval(Some(PING_INTERVAL))
+        .http2_keepalive_timeout(Some(PING_TIMEOUT))
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_frame_size(FRAME_BYTES)
+        .layer(Gate(()))
+}
+
 impl Identity {
-    /// A server that talks only to holders of a certificate from this cluster's authority.
-    pub fn server(&self) -> Result<Server, IdentityError> {
-        let tls = ServerTlsConfig::new()
-            .identity(self.key_pair())
-            .client_ca_root(Certificate::from_pem(&*self.authority))
-            .timeout(HANDSHAKE_TIMEOUT);
-        Ok(Server::builder()
-            .tls_config(tls)?
-            .http2_keepalive_interval(Some(PING_INTERVAL))
-            .http2_keepalive_timeout(Some(PING_TIMEOUT))
-            .initial_stream_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(CONNECTION_WINDOW)
-            .max_frame_size(FRAME_BYTES))
+    /// Puts TLS on `connections`. A certificate that a caller shows must be from this cluster's authority.
+    pub fn secure<C, S>(
+        &self,
+        connections: S,
+    ) -> Result<impl Stream<Item = io::Result<TlsStream<C>>> + use<C, S>, IdentityError>
+    where
+        C: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        S: Stream<Item = io::Result<C>>,
+    {
+        Ok(tls::accept(tls::acceptor(self.roots.clone(), self.current.clone())?, connections))
     }
 
-    /// A channel to the controller at `HOST:PORT`. Must be called within a runtime.
+    /// A channel to whichever controller is at `HOST:PORT`. Must be called within a runtime.
     pub fn channel(&self, address: &str) -> Result<Channel, IdentityError> {
         self.channel_to(address, &Role::Controller.server_name())
+    }
+
+    /// A channel to one controller, which neither a removed one nor a successor at its address can answer.
+    pub fn channel_to_controller(&self, id: u64, address: &str) -> Result<Channel, IdentityError> {
+        self.channel_to(
+            address,
+            &Peer { role: Role::Controller, host: pb::controller_name(id) }.server_name(),
+        )
     }
 
     /// A channel to the daemon whose certificate has this name.
@@ -72,28 +96,36 @@ impl Identity {
         if let Some(wire) = &self.wire {
             return Ok(InterceptedService::new(wire(address), stamp));
         }
-        let tls = ClientTlsConfig::new()
-            .identity(self.key_pair())
-            .ca_certificate(Certificate::from_pem(&*self.authority))
-            .domain_name(server_name)
-            .timeout(HANDSHAKE_TIMEOUT);
-        let endpoint = Endpoint::from_shared(format!("https://{address}"))
-            .ok()
-            .filter(|endpoint| endpoint.uri().port().is_some())
-            .ok_or_else(|| IdentityError::Address(address.into()))?;
-        let channel = with_large_windows(endpoint)
-            .tls_config(tls)?
-            .tcp_nodelay(true)
-            .connect_timeout(CONNECT_TIMEOUT)
-            .http2_keep_alive_interval(PING_INTERVAL)
-            .keep_alive_timeout(PING_TIMEOUT)
-            .connect_lazy();
-        Ok(InterceptedService::new(wire::connection(channel), stamp))
+        let connector = tls::connector(self.roots.clone(), Some(self.current.clone()))?;
+        Ok(InterceptedService::new(wire::connection(dial(address, server_name, connector)?), stamp))
     }
+}
 
-    fn key_pair(&self) -> transport::Identity {
-        transport::Identity::from_pem(&*self.certificate, &*self.key)
-    }
+pub(crate) fn dial(
+    address: &str,
+    server_name: &str,
+    tls: TlsConnector,
+) -> Result<transport::Channel, IdentityError> {
+    // With `https`, tonic would want to shake hands itself, with one certificate for good.
+    let endpoint = Endpoint::from_shared(format!("http://{address}"))
+        .ok()
+        .filter(|endpoint| endpoint.uri().port().is_some())
+        .ok_or_else(|| IdentityError::Address(address.into()))?;
+    let name =
+        ServerName::try_from(server_name.to_owned()).map_err(|_| IdentityError::Name(server_name.into()))?;
+    let address = address.to_owned();
+    let connect = tower::service_fn(move |_| {
+        let (address, name, tls) = (address.clone(), name.clone(), tls.clone());
+        async move {
+            let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
+            stream.set_nodelay(true)?;
+            io::Result::Ok(TokioIo::new(timeout(HANDSHAKE_TIMEOUT, tls.connect(name, stream)).await??))
+        }
+    });
+    Ok(with_large_windows(endpoint)
+        .http2_keep_alive_interval(PING_INTERVAL)
+        .keep_alive_timeout(PING_TIMEOUT)
+        .connect_with_connector_lazy(connect))
 }
 
 pub(crate) fn with_large_windows(endpoint: Endpoint) -> Endpoint {

@@ -1,8 +1,8 @@
 //! What an agent last heard from each controller, and where that sends a request. No I/O or clock.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use berth_proto::Role;
+use berth_proto::{Role, Seat};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Seen {
@@ -23,20 +23,27 @@ pub(crate) enum Route {
     Reader,
 }
 
-pub(crate) struct View(BTreeMap<u64, Seen>);
+#[derive(Default)]
+pub(crate) struct View {
+    seen: BTreeMap<u64, Seen>,
+    voters: BTreeSet<u64>,
+}
 
 impl View {
-    pub fn new(members: impl Iterator<Item = u64>) -> Self {
-        Self(members.map(|id| (id, Seen::Failed("no answer yet".into()))).collect())
+    /// Keeps what it has heard from those that stay.
+    pub fn seat(&mut self, seats: &[Seat]) {
+        let mut heard = |id| self.seen.remove(&id).unwrap_or_else(|| Seen::Failed("no answer yet".into()));
+        self.seen = seats.iter().map(|seat| (seat.id, heard(seat.id))).collect();
+        self.voters = seats.iter().filter(|seat| seat.votes).map(|seat| seat.id).collect();
     }
 
     /// Returns whether that is news.
     pub fn record(&mut self, id: u64, seen: Seen) -> bool {
-        self.0.get_mut(&id).is_some_and(|known| std::mem::replace(known, seen) != *known)
+        self.seen.get_mut(&id).is_some_and(|known| std::mem::replace(known, seen) != *known)
     }
 
     fn answering(&self) -> impl Iterator<Item = (u64, Role, u64)> + Clone {
-        self.0.iter().filter_map(|(&id, seen)| match *seen {
+        self.seen.iter().filter_map(|(&id, seen)| match *seen {
             Seen::Answering { role, term } => Some((id, role, term)),
             _ => None,
         })
@@ -54,12 +61,13 @@ impl View {
             return self.leader();
         }
         let followers =
-            self.answering().filter(|(_, role, _)| matches!(role, Role::Follower | Role::Learner));
+            self.answering().filter(|(_, role, _)| matches!(role, Role::Follower | Role::Replica));
         in_turn(followers, turn).or_else(|| self.leader()).or_else(|| in_turn(self.answering(), turn))
     }
 
+    /// One that has been removed counts as silent.
     pub fn is_silent(&self, id: u64) -> bool {
-        self.0.get(&id) == Some(&Seen::Silent)
+        self.seen.get(&id).is_none_or(|seen| *seen == Seen::Silent)
     }
 
     /// Whether a call that `id` has yet to answer would do better elsewhere. Slowness alone never says so.
@@ -72,9 +80,11 @@ impl View {
 
     /// Why the cluster cannot serve, if too few controllers answer.
     pub fn lost_quorum(&self) -> Option<String> {
-        let (answering, all) = (self.answering().count(), self.0.len());
+        let answering = self.answering().filter(|(id, ..)| self.voters.contains(id)).count();
+        let all = self.voters.len();
         (answering <= all / 2).then(|| {
-            let faults = self.0.iter().filter_map(|(id, seen)| match seen {
+            let voters = self.seen.iter().filter(|(id, _)| self.voters.contains(id));
+            let faults = voters.filter_map(|(id, seen)| match seen {
                 Seen::Answering { .. } => None,
                 Seen::Silent => Some(format!("controller {id}: no answer")),
                 Seen::Failed(cause) => Some(format!("controller {id}: {cause}")),
@@ -95,7 +105,8 @@ mod tests {
     use super::*;
 
     fn view(roles: [(Role, u64); 3]) -> View {
-        View((1..).zip(roles.map(|(role, term)| Seen::Answering { role, term })).collect())
+        let seen = (1..).zip(roles.map(|(role, term)| Seen::Answering { role, term })).collect();
+        View { seen, voters: [1, 2, 3].into() }
     }
 
     #[test]
@@ -104,6 +115,15 @@ mod tests {
         assert_eq!(view.pick(Route::Leader, 0), Some(2));
         assert!(view.has_better(Route::Leader, 1));
         assert!(!view.has_better(Route::Leader, 2));
+    }
+
+    #[test]
+    fn a_replica_takes_reads_once_in_service_and_never_counts_towards_the_quorum() {
+        let mut view = view([(Role::Leader, 1), (Role::Learner, 1), (Role::Replica, 1)]);
+        view.seat(&[1, 2, 3].map(|id| Seat { id, votes: id == 1, ..Default::default() }));
+        assert_eq!([0, 1].map(|turn| view.pick(Route::Reader, turn)), [Some(3); 2]);
+        view.record(1, Seen::Silent);
+        assert!(view.lost_quorum().unwrap().starts_with("no quorum, with 0 of 1 controllers"));
     }
 
     #[test]

@@ -24,7 +24,7 @@ pub(crate) fn connection(channel: tonic::transport::Channel) -> Connection {
 impl Identity {
     /// The daemon `peer` of the same cluster, which calls and is called over `wire` alone.
     pub fn over(&self, wire: Wire, peer: Peer) -> Self {
-        Self { wire: Some(wire), peer, ..self.clone() }
+        Self { wire: Some(wire), pass: peer.into(), ..self.clone() }
     }
 
     pub(crate) fn vouched_for<T>(&self, request: &tonic::Request<T>) -> Option<Peer> {

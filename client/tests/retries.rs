@@ -88,11 +88,11 @@ impl Cluster for Scripted {
 /// Serves `script` with a certificate for `role`.
 async fn behind_tls(script: &Arc<Scripted>, role: Role) -> Controllers {
     let authority = Authority::create().unwrap();
-    let issue = |role| -> Identity { authority.issue(&Peer { role, host: "host".into() }).unwrap() };
+    let issue = |role| -> Identity { authority.issue(&Peer { role, host: pb::controller_name(1) }).unwrap() };
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let members = BTreeMap::from([(1, listener.local_addr().unwrap().to_string())]);
-    let server = issue(role).server().unwrap().add_service(ClusterServer::from_arc(script.clone()));
-    tokio::spawn(server.serve_with_incoming(incoming(listener)));
+    let server = berth_client::server().add_service(ClusterServer::from_arc(script.clone()));
+    tokio::spawn(server.serve_with_incoming(issue(role).secure(incoming(listener)).unwrap()));
     Controllers::new(issue(Role::Login), members).unwrap()
 }
 

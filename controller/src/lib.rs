@@ -44,8 +44,8 @@ pub struct Options {
     /// Each controller's id and `HOST:PORT`, this one's included.
     pub members: BTreeMap<u64, String>,
     pub identity: Identity,
-    /// Used only to configure a new cluster.
-    pub site: pb::Site,
+    /// Used only to configure a new cluster, so one that has joined has none.
+    pub site: Option<pb::Site>,
     /// Log entries between snapshots, in place of the default that follows the state's size.
     pub snapshot_entries: Option<u64>,
 }
@@ -69,13 +69,13 @@ pub enum Error {
 /// Serves until `shutdown`, and then hands over leadership.
 pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
     let Options { id, dir, listener, http, members, identity, site, snapshot_entries } = options;
-    berth_state::Site::new(site.clone()).map_err(|refusal| Error::Site(refusal.detail))?;
-    let mut server = identity.server()?;
+    site.clone().map(berth_state::Site::new).transpose().map_err(|refusal| Error::Site(refusal.detail))?;
+    let connections = identity.secure(incoming(listener))?;
     let replica =
         Replica::open(ReplicaOptions { id, dir, members, identity: identity.clone(), snapshot_entries })
             .await?;
-    let listen = |routes| server.add_routes(routes).serve_with_incoming(incoming(listener));
-    serve(replica, identity, site, http, listen, shutdown).await
+    let listen = |routes| berth_client::server().add_routes(routes).serve_with_incoming(connections);
+    serve(replica, identity, site.unwrap_or_default(), http, listen, shutdown).await
 }
 
 /// All that a controller does with an open replica. `listen` brings the calls for its services.
@@ -90,8 +90,12 @@ pub async fn serve<F: Future<Output = Result<(), tonic::transport::Error>>>(
     let desk = Desk::default();
     let services = Services::new(identity, replica.clone(), desk.clone())
         .with_http(http.as_ref().map_or("", HttpServer::url));
-    let serving =
-        listen(Routes::new(replica.service()).add_service(services.cluster()).add_service(services.nodes()));
+    let serving = listen(
+        Routes::new(replica.service())
+            .add_service(services.cluster())
+            .add_service(services.nodes())
+            .add_service(services.hosts()),
+    );
     let founding = pb::Configure { site: Some(site), creator_uid: nix::unistd::geteuid().as_raw() };
     let stopping = async {
         shutdown.await;
@@ -101,7 +105,15 @@ pub async fn serve<F: Future<Output = Result<(), tonic::transport::Error>>>(
     tokio::select! {
         biased;
         () = stopping => Ok(()),
-        error = replica.failed() => Err(error.into()),
+        error = replica.failed() => match error {
+            // No failure, or whatever restarts failed daemons would restart this one for ever.
+            berth_raft::Error::Removed(_) => {
+                tracing::warn!("{error}, and stops");
+                Ok(())
+            }
+            error => Err(error.into()),
+        },
+        never = services.keep_certificate_renewed() => match never {},
         never = services.forecast().keep_recent(&replica) => match never {},
         never = upgrade::raise_version_when_ready(&replica, &desk) => match never {},
         never = http::serve(http, services.clone()) => match never {},

@@ -123,6 +123,7 @@ pub fn kind_of_write(write: &pb::WriteRequest) -> &'static str {
             UpdatePartition(_) => "REQUEST_UPDATE_PARTITION",
             Reserve(_) | DeleteReservation(_) => "REQUEST_UPDATE_RESERVATION",
             Reconfigure(_) => "REQUEST_RECONFIGURE",
+            Roster(_) => "REQUEST_UPDATE_MEMBERS",
             _ => "ACCOUNTING_UPDATE_MSG",
         },
         _ => "REQUEST_UNKNOWN",
@@ -153,6 +154,7 @@ pub fn kind_of_query(query: &pb::QueryRequest) -> &'static str {
         Some(Table::Backup(_)) => "REQUEST_BACKUP",
         Some(Table::Audit(_)) => "REQUEST_AUDIT_TRAIL",
         Some(Table::Script(_)) => "REQUEST_BATCH_SCRIPT",
+        Some(Table::Roster(_)) => "REQUEST_MEMBER_INFO",
         Some(Table::Statistics(_)) => "REQUEST_STATS_INFO",
         _ => "REQUEST_UNKNOWN",
     }

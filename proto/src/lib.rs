@@ -11,7 +11,10 @@ mod generated {
 mod shared;
 mod version;
 
+mod members;
+
 pub use generated::*;
+pub use members::{controller_id, controller_name, host_of};
 pub use shared::Shared;
 pub use version::{FIRST_VERSION, NEWEST_VERSION, Need, Versioned};
 

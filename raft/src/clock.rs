@@ -1,6 +1,6 @@
 //! The cluster's time: the median of the voters' clocks, which a minority of wrong ones cannot move.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -14,7 +14,14 @@ const REFRESH: Duration = Duration::from_secs(3);
 
 /// Each peer's last reading, which runs on by this host's monotonic clock.
 #[derive(Default)]
-pub struct Clock(Mutex<BTreeMap<u64, (Time, Instant)>>);
+pub struct Clock(Mutex<Readings>);
+
+#[derive(Default)]
+struct Readings {
+    peers: BTreeMap<u64, (Time, Instant)>,
+    /// Until they are known, every peer counts.
+    voters: Option<BTreeSet<u64>>,
+}
 
 pub fn local() -> Time {
     let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
@@ -23,12 +30,17 @@ pub fn local() -> Time {
 
 impl Clock {
     pub fn observe(&self, peer: u64, clock_ms: i64) {
-        lock(&self.0).insert(peer, (Time(clock_ms), Instant::now()));
+        lock(&self.0).peers.insert(peer, (Time(clock_ms), Instant::now()));
+    }
+
+    pub fn heed(&self, voters: BTreeSet<u64>) {
+        lock(&self.0).voters = Some(voters);
     }
 
     pub fn now(&self) -> Time {
-        let peers = lock(&self.0);
-        let readings = peers.values().map(|(time, at)| time.plus_ms(at.elapsed().as_millis() as u64));
+        let Readings { peers, voters } = &*lock(&self.0);
+        let heeded = peers.iter().filter(|(id, _)| voters.as_ref().is_none_or(|voters| voters.contains(id)));
+        let readings = heeded.map(|(_, (time, at))| time.plus_ms(at.elapsed().as_millis() as u64));
         let mut readings: Vec<Time> = readings.chain([local()]).collect();
         readings.sort_unstable();
         // Of two middle readings the earlier, since the state's time can never be moved back.

@@ -87,7 +87,7 @@ async fn lead(node: &Node, since: Instant) -> bool {
         // Only openraft's timer can make a leader that has resigned stand again.
         node.raft.runtime_config().elect(!full);
     } else if full || (isolated && since.elapsed() > ISOLATION + syncs(node)) {
-        resign(node, if full { "its disk is full" } else { "it cannot reach a quorum" }).await;
+        resign(node, None, if full { "its disk is full" } else { "it cannot reach a quorum" }).await;
     }
     sleep(HEARTBEAT).await;
     isolated
@@ -123,25 +123,26 @@ async fn follow(node: &Node, vote: Vote, heard: Instant, since: Instant) -> Resu
 }
 
 /// Ends this replica's leadership, and returns the voter that it asked to stand at once, if it led and had
-/// anyone to ask.
-async fn resign(node: &Node, why: &str) -> Option<u64> {
+/// anyone to ask. That is `heir`, or else the most current.
+pub async fn resign(node: &Node, heir: Option<u64>, why: &str) -> Option<u64> {
     let metrics = node.raft.data_metrics().borrow_watched().clone();
     let standing = |id: &u64| {
         let heard = metrics.heartbeat.as_ref().and_then(|all| *all.get(id)?);
         let alive = heard.is_some_and(|at| openraft::Instant::elapsed(&*at) < LEASE);
         (alive, metrics.replication.as_ref().and_then(|all| *all.get(id)?), heard.map(|at| *at))
     };
-    let heir = node.voters().into_iter().filter(|&id| id != node.id).max_by_key(standing)?;
+    let roster = node.published().state.roster().clone();
+    let others = node.voters().into_iter().filter(|&id| id != node.id && !roster.has_dismissed(id));
+    let heir = heir.or_else(|| others.max_by_key(standing))?;
     let term = node.leading_term()?;
     tracing::warn!("this controller gives up leading: {why}");
     node.resigned.send_replace(term);
     node.raft.trigger().transfer_leader(heir).await.ok().map(|()| heir)
 }
 
-/// Before a planned stop. Returns once another replica leads, or soon anyway.
-pub async fn hand_over(node: &Node) {
-    node.raft.runtime_config().elect(false);
-    let Some(heir) = resign(node, "it is stopping").await.and_then(|heir| node.peers.get(heir).ok()) else {
+/// Returns once another replica leads, or soon anyway.
+pub async fn hand_over(node: &Node, heir: Option<u64>, why: &str) {
+    let Some(heir) = resign(node, heir, why).await.and_then(|heir| node.peers.get(heir).ok()) else {
         return;
     };
     // When the whole cluster is being stopped, there is soon nobody to wait for.

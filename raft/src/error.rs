@@ -13,10 +13,12 @@ pub enum Error {
     #[error("the list of controllers is {listed:?}, but the log of controller {holder} has {logged:?}")]
     OtherMembers { listed: BTreeSet<u64>, holder: u64, logged: BTreeSet<u64> },
     #[error(
-        "controller {0} has lost its data: its log is empty, but the cluster was founded with it. \
-         It stays out, since its vote could undo acknowledged writes"
+        "controller {0} has lost its data: its log is empty, but it has been a member. \
+         It stays out, since its vote could undo acknowledged writes: remove it, and add it anew"
     )]
     Wiped(u64),
+    #[error("controller {0} has been removed from the cluster")]
+    Removed(u64),
     #[error("replication has stopped: {0}")]
     Halted(String),
 }

@@ -8,10 +8,12 @@
 mod barrier;
 mod clock;
 mod compaction;
+mod company;
 mod election;
 mod error;
 mod founding;
 mod freshness;
+mod membership;
 mod network;
 mod node;
 mod peers;
@@ -22,5 +24,6 @@ mod transfer;
 mod wire;
 
 pub use error::{Error, Unavailable};
+pub use founding::{owner, prepare};
 pub use replica::{Replica, ReplicaOptions};
 pub use service::PeerService;

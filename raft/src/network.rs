@@ -41,8 +41,10 @@ pub struct Network {
 impl RaftNetworkFactory<Types> for Network {
     type Network = Route;
 
-    async fn new_client(&mut self, target: u64, _: &BasicNode) -> Route {
-        Route { link: self.peers.get(target), storage: self.storage.clone(), heartbeats: false }
+    async fn new_client(&mut self, target: u64, node: &BasicNode) -> Route {
+        let link =
+            self.peers.open(target, &node.addr).map_err(|error| Status::unavailable(error.to_string()));
+        Route { link, storage: self.storage.clone(), heartbeats: false }
     }
 
     async fn new_heartbeat_client(&mut self, target: u64, node: &BasicNode) -> Route {

@@ -1,11 +1,12 @@
 //! What the parts of a replica share, and what each of them asks of it.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use berth_client::Identity;
-use berth_storage::types::Types;
+use berth_client::{Authority, Identity};
+use berth_proto as pb;
+use berth_storage::types::{StoredMembership, Types};
 use berth_storage::{Machine, Published, Storage};
 use openraft::ServerState;
 use openraft::async_runtime::WatchReceiver;
@@ -21,6 +22,8 @@ pub type Raft = openraft::Raft<Types, Machine>;
 pub struct Node {
     pub id: u64,
     pub identity: Identity,
+    /// A voter's, once it has it.
+    pub authority: OnceLock<Arc<Authority>>,
     pub raft: Raft,
     pub storage: Storage,
     pub peers: Peers,
@@ -31,6 +34,8 @@ pub struct Node {
     /// The last term in which this replica gave up leading, though Raft may still count it the leader.
     pub resigned: watch::Sender<u64>,
     pub stopping: watch::Sender<bool>,
+    /// The version of the roll. Every agent waits on this, so it changes only when the roll does.
+    pub rolls: watch::Sender<(u64, u64)>,
 }
 
 impl Node {
@@ -44,6 +49,25 @@ impl Node {
 
     pub fn voters(&self) -> BTreeSet<u64> {
         self.server(|server| server.membership_config.voter_ids().collect())
+    }
+
+    /// The latest in the log, which Raft follows whether or not it is committed.
+    pub fn membership(&self) -> Arc<StoredMembership> {
+        self.server(|server| server.membership_config.clone())
+    }
+
+    /// The controllers as far as that is committed, at the addresses where this one reaches them.
+    pub fn roll(&self) -> pb::Roll {
+        let committed = self.server(|server| server.committed_membership_config.clone());
+        let stored = if committed.log_id().is_some() { committed } else { self.membership() };
+        let voters: BTreeSet<u64> = stored.voter_ids().collect();
+        let seats = stored.nodes().map(|(&id, logged)| pb::Seat {
+            id,
+            address: self.peers.address(id, &logged.addr).into(),
+            votes: voters.contains(&id),
+        });
+        let (term, index) = stored.log_id().map_or((0, 0), |id| (id.leader_id.term, id.index));
+        pb::Roll { term, index, seats: seats.collect() }
     }
 
     /// Whether the log shows that the cluster has had a leader.
@@ -73,7 +97,7 @@ impl Node {
     pub fn since_quorum(&self) -> Option<Duration> {
         let metrics = self.raft.data_metrics();
         let acknowledged = metrics.borrow_watched().last_quorum_acked;
-        let alone = self.peers.all().len() == 0;
+        let alone = self.server(|server| server.membership_config.voter_ids().eq([self.id]));
         if alone { Some(Duration::ZERO) } else { acknowledged.map(|at| openraft::Instant::elapsed(&*at)) }
     }
 

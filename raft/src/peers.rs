@@ -1,11 +1,13 @@
 //! Connections to the other controllers.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use berth_client::{Channel, Identity, IdentityError};
+use berth_client::{Channel, Identity, IdentityError, is_removal};
 use berth_proto as pb;
+use berth_storage::lock;
+use tokio::sync::watch;
 use tonic::{Response, Status};
 
 use crate::clock::Clock;
@@ -23,13 +25,16 @@ pub struct Link {
     pub control: Client,
     pub bulk: Client,
     pub clock: Arc<Clock>,
+    disowned: watch::Sender<bool>,
 }
 
 impl Link {
     pub async fn probe(&self) -> Result<pb::ProbeReply, Status> {
-        let reply = call(self.control.clone().probe(pb::ProbeRequest {})).await?;
-        self.clock.observe(self.id, reply.clock_ms);
-        Ok(reply)
+        let reply = call(self.control.clone().probe(pb::ProbeRequest {})).await;
+        if reply.as_ref().is_err_and(is_removal) {
+            self.disowned.send_replace(true);
+        }
+        reply.inspect(|reply| self.clock.observe(self.id, reply.clock_ms))
     }
 }
 
@@ -39,37 +44,76 @@ pub async fn call<T>(call: impl Future<Output = Result<Response<T>, Status>>) ->
 }
 
 #[derive(Clone)]
-pub struct Peers(Arc<BTreeMap<u64, Link>>);
+pub struct Peers(Arc<Shared>);
+
+struct Shared {
+    id: u64,
+    /// From this controller's settings. They count before the log's, so that addresses can change.
+    listed: BTreeMap<u64, String>,
+    identity: Identity,
+    clock: Arc<Clock>,
+    links: Mutex<BTreeMap<u64, Link>>,
+    disowned: watch::Sender<bool>,
+}
 
 impl Peers {
     pub fn new(
         id: u64,
-        members: &BTreeMap<u64, String>,
+        listed: &BTreeMap<u64, String>,
         identity: &Identity,
         clock: &Arc<Clock>,
     ) -> Result<Self, IdentityError> {
-        let link = |(&id, address): (&u64, &String)| {
-            let client = || identity.channel(address).map(Client::new);
-            Ok((
-                id,
-                Link {
-                    id,
-                    address: address.clone(),
-                    control: client()?,
-                    bulk: client()?,
-                    clock: clock.clone(),
-                },
-            ))
-        };
-        let links = members.iter().filter(|(member, _)| **member != id).map(link);
-        Ok(Self(Arc::new(links.collect::<Result<_, IdentityError>>()?)))
+        let (listed, identity, clock) = (listed.clone(), identity.clone(), clock.clone());
+        let (links, disowned) = Default::default();
+        let peers = Self(Arc::new(Shared { id, listed, identity, clock, links, disowned }));
+        for (&member, address) in peers.0.listed.iter().filter(|&(&member, _)| member != id) {
+            peers.open(member, address)?;
+        }
+        Ok(peers)
+    }
+
+    pub fn address<'a>(&'a self, id: u64, logged: &'a str) -> &'a str {
+        self.0.listed.get(&id).map_or(logged, String::as_str)
+    }
+
+    /// The link to a controller, which is made if there is none.
+    pub fn open(&self, id: u64, logged: &str) -> Result<Link, IdentityError> {
+        let mut links = lock(&self.0.links);
+        if let Some(link) = links.get(&id) {
+            return Ok(link.clone());
+        }
+        let address = self.address(id, logged).to_owned();
+        let client = || self.0.identity.channel_to_controller(id, &address).map(Client::new);
+        let (control, bulk) = (client()?, client()?);
+        let (clock, disowned) = (self.0.clock.clone(), self.0.disowned.clone());
+        Ok(links.entry(id).or_insert(Link { id, address, control, bulk, clock, disowned }).clone())
+    }
+
+    /// Returns the links to `members`, and closes those to controllers that have left. Listed ones that
+    /// are newer than any member stay, since a replica that is catching up has yet to read of them.
+    pub fn keep<'a>(&self, members: impl Iterator<Item = (u64, &'a str)>) -> Vec<Link> {
+        let members: BTreeMap<u64, &str> = members.collect();
+        for (&id, address) in members.iter().filter(|&(&id, _)| id != self.0.id) {
+            if let Err(error) = self.open(id, address) {
+                tracing::error!("controller {id} cannot be reached: {error}");
+            }
+        }
+        let is_ahead = |id: &u64| self.0.listed.contains_key(id) && Some(id) > members.keys().next_back();
+        lock(&self.0.links).retain(|id, _| members.contains_key(id) || is_ahead(id));
+        self.all()
     }
 
     pub fn get(&self, id: u64) -> Result<Link, Status> {
-        self.0.get(&id).cloned().ok_or_else(|| Status::unavailable(format!("controller {id} has no address")))
+        let link = lock(&self.0.links).get(&id).cloned();
+        link.ok_or_else(|| Status::unavailable(format!("controller {id} has no address")))
     }
 
-    pub fn all(&self) -> impl ExactSizeIterator<Item = &Link> {
-        self.0.values()
+    pub fn all(&self) -> Vec<Link> {
+        lock(&self.0.links).values().cloned().collect()
+    }
+
+    /// Returns once a peer has said that this controller has been removed.
+    pub async fn disowned(&self) {
+        self.0.disowned.subscribe().wait_for(|&disowned| disowned).await.ok();
     }
 }

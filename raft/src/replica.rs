@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use berth_client::Identity;
+use berth_client::{Authority, Identity};
 use berth_proto as pb;
 use berth_state::{Applied, Time};
 use berth_storage::types::Commands;
@@ -20,12 +20,18 @@ use crate::clock::{self, Clock};
 use crate::network::Network;
 use crate::node::{Node, Raft};
 use crate::peers::Peers;
-use crate::{Error, PeerService, Unavailable, barrier, compaction, election, founding, proposer};
+use crate::{
+    Error, PeerService, Unavailable, barrier, compaction, company, election, founding, membership, proposer,
+};
+
+/// A read replica whose state is older than this is out of service.
+const FRESH: Duration = Duration::from_secs(5);
 
 pub struct ReplicaOptions {
     pub id: u64,
     pub dir: PathBuf,
-    /// Every controller's address, this one's included. A new cluster starts once all of them are up.
+    /// Addresses, this controller's included. They found a new cluster, once all of them are up. In an old
+    /// one the log says who the controllers are.
     pub members: BTreeMap<u64, String>,
     pub identity: Identity,
     /// Entries between snapshots. By default that follows the size of the state.
@@ -57,21 +63,37 @@ impl Replica {
         let address = members.get(&id).ok_or(Error::NotAMember(id))?.as_str().into();
         let clock = Arc::new(Clock::default());
         let peers = Peers::new(id, &members, &identity, &clock)?;
-        let owner = format!("controller {id} of cluster {}", identity.cluster_id());
+        let owner = founding::owner(id, &identity);
+        let authority =
+            identity.home().filter(|home| Authority::is_in(home)).map(Authority::load).transpose()?;
+        let authority = authority.map_or_else(Default::default, |authority| Arc::new(authority).into());
         let storage = unblock(move || open(StorageOptions { dir, owner, snapshot_entries })).await?;
-        founding::prepare(&storage.log, &members).await?;
+        let founds = founding::open(&storage.log, id, &identity, &members).await;
+        let founds = founds.inspect_err(|_| storage.close())?;
         let network = Network { peers: peers.clone(), storage: storage.clone() };
         let raft =
             Raft::new(id, election::config().into(), network, storage.log.clone(), storage.machine.clone());
         let raft = raft.await.map_err(Error::halted)?;
-        let (freshness, leadership, resigned, stopping) = Default::default();
-        let node =
-            Node { id, identity, raft, storage, peers, clock, freshness, leadership, resigned, stopping };
+        let (freshness, leadership, resigned, stopping, rolls) = Default::default();
+        let node = Node {
+            id,
+            identity,
+            authority,
+            raft,
+            storage,
+            peers,
+            clock,
+            freshness,
+            leadership,
+            resigned,
+            stopping,
+            rolls,
+        };
 
         // The first answer comes once Raft runs and has published its metrics.
         node.raft.with_raft_state(|_| ()).await.map_err(Error::halted)?;
         let (listed, logged) = (members.into_keys().collect(), node.voters());
-        if listed != logged {
+        if founds && node.roll().index == 0 && listed != logged {
             stop(&node).await;
             return Err(Error::OtherMembers { listed, holder: id, logged });
         }
@@ -83,14 +105,12 @@ impl Replica {
         let (readers, reader_queue) = mpsc::unbounded_channel();
         let (fail, failures) = mpsc::channel(1);
         let mut tasks = JoinSet::new();
-        let [proposing, reading, leading, tending] = [(); 4].map(|()| node.clone());
+        let [proposing, reading, leading, tending, seating] = [(); 5].map(|()| node.clone());
         tasks.spawn(async move { proposer::serve(&proposing, proposal_queue).await });
         tasks.spawn(async move { barrier::serve(&reading, reader_queue).await });
         tasks.spawn(async move { leading.track_leadership().await });
         tasks.spawn(async move { drop(fail.send(tend(&tending, &voters, keep).await).await) });
-        for link in node.peers.all() {
-            tasks.spawn(clock::follow(link.clone()));
-        }
+        tasks.spawn(async move { membership::run(&seating).await });
         let (failures, tasks) = (Arc::new(failures.into()), Arc::new(tasks.into()));
         Self { node, address, proposals, readers, failures, tasks }
     }
@@ -105,7 +125,8 @@ impl Replica {
     }
 
     pub fn address_of(&self, id: u64) -> Option<String> {
-        self.node.peers.get(id).ok().map(|link| link.address)
+        let own = (id == self.node.id).then(|| self.address.to_string());
+        own.or_else(|| self.node.peers.get(id).ok().map(|link| link.address))
     }
 
     pub fn history(&self) -> &History {
@@ -160,6 +181,7 @@ impl Replica {
             ServerState::Leader if node.leading_term().is_some() => pb::Role::Leader,
             ServerState::Leader | ServerState::Candidate => pb::Role::Candidate,
             ServerState::Follower => pb::Role::Follower,
+            ServerState::Learner if self.serves_as_replica() => pb::Role::Replica,
             ServerState::Learner => pb::Role::Learner,
             ServerState::Shutdown => pb::Role::Unreachable,
         };
@@ -179,11 +201,16 @@ impl Replica {
 
     /// The newest cluster version that every replica has, learners too, if all of them answer.
     pub async fn common_version(&self) -> Option<u32> {
+        self.common_version_without(|_| false).await
+    }
+
+    /// The same, of those that are not `leaving`.
+    pub async fn common_version_without(&self, leaving: impl Fn(u64) -> bool) -> Option<u32> {
         let node = &self.node;
         let ids: Vec<u64> =
             node.server(|server| server.membership_config.nodes().map(|(&id, _)| id).collect());
         let mut common = pb::NEWEST_VERSION;
-        for id in ids.into_iter().filter(|&id| id != node.id) {
+        for id in ids.into_iter().filter(|&id| id != node.id && !leaving(id)) {
             common = common.min(node.peers.get(id).ok()?.probe().await.ok()?.version);
         }
         Some(common.max(pb::FIRST_VERSION))
@@ -191,6 +218,37 @@ impl Replica {
 
     pub fn disk_was_full(&self) -> bool {
         self.node.storage.space.was_full()
+    }
+
+    fn serves_as_replica(&self) -> bool {
+        let published = self.published();
+        published.state.roster().seat(self.node.id).is_some_and(|seat| !seat.votes)
+            && self.node.freshness.age(published.index).is_some_and(|age| age < FRESH)
+    }
+
+    pub fn roll(&self) -> pb::Roll {
+        self.node.roll()
+    }
+
+    /// Returns once the roll is as `wanted`.
+    pub async fn roll_where(&self, wanted: impl Fn(&pb::Roll) -> bool) {
+        let mut rolls = self.node.rolls.subscribe();
+        while !wanted(&self.roll()) && rolls.changed().await.is_ok() {}
+    }
+
+    /// The key that signs certificates, on a voter.
+    pub fn authority(&self) -> Option<Arc<Authority>> {
+        self.node.authority.get().cloned()
+    }
+
+    /// Those of these controllers that are in service.
+    pub async fn answering(&self, ids: &BTreeSet<u64>) -> BTreeSet<u64> {
+        membership::answering(&self.node, ids).await
+    }
+
+    /// Gives up leading, for `heir` or else the most current voter. Returns once another leads, or soon anyway.
+    pub async fn hand_over(&self, heir: Option<u64>, why: &str) {
+        election::hand_over(&self.node, heir, why).await;
     }
 
     /// How old the published state may be.
@@ -214,7 +272,8 @@ impl Replica {
         let mut tasks = std::mem::take(&mut *lock(&self.tasks));
         tasks.shutdown().await;
         self.node.leadership.send_replace(None);
-        election::hand_over(&self.node).await;
+        self.node.raft.runtime_config().elect(false);
+        self.hand_over(None, "it is stopping").await;
         stop(&self.node).await;
     }
 }
@@ -225,7 +284,7 @@ async fn tend(node: &Node, voters: &BTreeSet<u64>, keep: Option<u64>) -> Error {
         founding::run(node, voters).await?;
         election::run(node).await
     };
-    let Err(error) = tokio::try_join!(elect, compaction::run(node, keep));
+    let Err(error) = tokio::try_join!(elect, compaction::run(node, keep), company::run(node));
     // Raft's own failure is the cause of any other.
     let fatal = node.raft.metrics().borrow_watched().running_state.clone().err();
     fatal.map_or(error, Error::halted)

@@ -28,6 +28,7 @@ mod refusal;
 mod requests;
 mod resources;
 mod retention;
+mod roster;
 mod select;
 mod sight;
 mod site;
@@ -61,6 +62,7 @@ pub use policy::{
 pub use queue::{Class, Head, Line, Mark, News, Queue, Queues, Rank, Release, TOP_PRIORITY, Ticket};
 pub use reason::Reason;
 pub use resources::{Amount, Fit, GPU, GRES_KINDS, Lack, Room, Shape, Sharing, features, largest};
+pub use roster::Roster;
 pub use select::{Matcher, check_references};
 pub use sight::Sight;
 pub use site::{
@@ -92,6 +94,7 @@ pub struct State {
     tokens: tokens::Tokens,
     policy: Policy,
     reservations: OrdMap<String, Arc<pb::Reservation>>,
+    roster: Roster,
 
     // Derived from the above.
     index: index::Index,
@@ -127,6 +130,10 @@ impl State {
 
     pub fn site(&self) -> &Site {
         &self.site
+    }
+
+    pub fn roster(&self) -> &Roster {
+        &self.roster
     }
 
     pub fn job(&self, id: JobId) -> Option<&Arc<Job>> {

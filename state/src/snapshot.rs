@@ -62,6 +62,7 @@ impl State {
             .chain(self.requests.records().map(Kind::Request))
             .chain(self.tokens.records().map(Kind::Token))
             .chain(self.keys.records().map(Kind::Key))
+            .chain(self.roster.record().map(Kind::Roster))
             .map(|kind| pb::Record { kind: Some(kind) })
     }
 }
@@ -115,6 +116,7 @@ impl Restore {
             Kind::Content(content) => {
                 state.contents.insert(content.uid, Digest::of(&content.data), &content.data)
             }
+            Kind::Roster(record) => state.roster = crate::Roster::restore(record),
             Kind::Reservation(reservation) => state.add_reservation(reservation),
             Kind::Array(record) => {
                 let mut array = Array::new(task_set(&record.tasks)?, record.throttle);

@@ -54,7 +54,7 @@ impl Ports {
 
     pub async fn serve(self, identity: Identity, controllers: Controllers) -> Result<(), Error> {
         let address = self.remote.local_addr().map_err(Error::Streams)?.to_string();
-        let mut server = identity.server()?;
+        let connections = identity.secure(incoming(self.remote))?;
         let board = Switchboard::new(identity, controllers, address);
         let service = StreamsServer::new(board.clone()).max_decoding_message_size(MAX_PARCEL_BYTES);
         let local = relay::connections(self.local).for_each(async |Seated { stream, ticket }| {
@@ -63,7 +63,7 @@ impl Ports {
             }
         });
         tokio::select! {
-            result = server.add_service(service).serve_with_incoming(incoming(self.remote)) => Ok(result?),
+            result = berth_client::server().add_service(service).serve_with_incoming(connections) => Ok(result?),
             () = local => Ok(()),
         }
     }

@@ -17,10 +17,10 @@ use super::layout::{
 };
 use super::settings::{self, AgentSettings, ControllerSettings, Members, SharedHost};
 
-const IDENTITY: &str = "identity";
-const STATE: &str = "state";
+pub const IDENTITY: &str = "identity";
+pub const STATE: &str = "state";
 /// Below 32768, where Linux's ephemeral ports begin, so no outgoing connection takes a stopped daemon's.
-const FIRST_PORT: u16 = 17801;
+pub const FIRST_PORT: u16 = 17801;
 
 /// Everything that a cluster puts at the top of its directory, but the lock.
 fn entries(layout: &Layout, plan: &Plan) -> Vec<PathBuf> {
@@ -108,7 +108,9 @@ fn create_daemon(
     let beside = |name| Path::new("..").join(name);
     let pid_file = Some(beside(PID).join(daemon.to_string()));
     let issue = |role, host| -> Result<PathBuf> {
-        authority.issue(&Peer { role, host })?.save(&home.join(IDENTITY))?;
+        let pass = Peer { role, host }.into();
+        let address = if let Daemon::Controller(id) = daemon { controllers.get(id) } else { None };
+        authority.issue_for(&pass, address.map(String::as_str))?.save(&home.join(IDENTITY))?;
         Ok(IDENTITY.into())
     };
     let serves_users = matches!(daemon, Daemon::Agent(_) | Daemon::Login);
@@ -123,7 +125,7 @@ fn create_daemon(
                 http_key: None,
                 identity: issue(Role::Controller, daemon.to_string())?,
                 state: STATE.into(),
-                site: beside(SITE),
+                site: Some(beside(SITE)),
                 pid_file,
                 snapshot_entries: None,
                 controllers,
@@ -150,6 +152,8 @@ fn create_daemon(
             pid_file,
             shared_host,
             streams: None,
+            token: None,
+            name: None,
             controllers,
         },
     )
@@ -176,6 +180,18 @@ fn choose_addresses(count: u64) -> Result<Members> {
         }
     }
     Err(Error::Listen { address: host.to_string(), cause: io::ErrorKind::AddrInUse.into() })
+}
+
+/// Gives the first controllers the authority's key, so that they can admit others. At every start, since
+/// the first release kept it from them.
+pub fn install_authority(layout: &Layout, plan: &Plan) -> Result<()> {
+    let founders = plan.controllers.iter().filter(|&&id| id <= plan.manifest.controllers);
+    for dir in founders.map(|&id| layout.home(&Daemon::Controller(id)).join(IDENTITY)) {
+        if !Authority::is_in(&dir) {
+            Authority::load(&layout.path(AUTHORITY))?.save(&dir)?;
+        }
+    }
+    Ok(())
 }
 
 /// Writes `bin` and `env`, at every start, since the binary or the directory may have moved.
@@ -234,7 +250,7 @@ fn make_dir(path: &Path, mode: u32) -> Result<()> {
 }
 
 /// Sets `mode` whatever the umask. Only root's cluster serves other users, so only root's lets them in.
-fn share(path: &Path, mode: u32) -> Result<()> {
+pub fn share(path: &Path, mode: u32) -> Result<()> {
     let mode = if geteuid().is_root() { mode } else { mode & 0o700 };
     fs::set_permissions(path, Permissions::from_mode(mode)).at(path)
 }

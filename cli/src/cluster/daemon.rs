@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::{env, io};
 
 use berth_client::{Authority, DEFAULT_SOCKET, Identity, Peer, Role};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
@@ -16,6 +15,7 @@ use tracing_subscriber::prelude::*;
 use super::error::{At, Error, Result};
 use super::pid_file::PidFile;
 use super::settings::{self, AgentSettings, ControllerSettings};
+use super::site::join;
 
 pub fn controller(file: &Path) -> Result<()> {
     let settings: ControllerSettings = settings::read(file)?;
@@ -24,9 +24,15 @@ pub fn controller(file: &Path) -> Result<()> {
     if identity.peer().role != Role::Controller {
         return Err(Error::unusable(file, "`identity` is not a controller's"));
     }
-    let site = settings::read_site(&base.join(&settings.site))?;
+    if identity.peer().host != berth_proto::controller_name(settings.id) {
+        return Err(Error::unusable(file, format!("`identity` belongs to {}", identity.peer().host)));
+    }
+    let site = settings.site.as_ref().map(|site| settings::read_site(&base.join(site))).transpose()?;
+    if site.is_none() && identity.home().and_then(berth_client::recall_roll).is_none() {
+        return Err(Error::unusable(file, "a controller that has not joined a cluster needs `site`"));
+    }
     let address = settings.listen_address(file)?.clone();
-    allow_many_connections();
+    berth_agent::raise_open_file_limit();
     let _pid_file = claim(&base, settings.pid_file.clone())?;
     serve(Runtime::new()?, async move {
         let stop = stop_signal()?;
@@ -58,30 +64,53 @@ pub fn agent(file: &Path) -> Result<()> {
         }
         return emulator(&base, &base.join(site), settings);
     }
-    let identity = Identity::load(&base.join(&settings.identity))?;
-    match (identity.peer().role, &settings.spool) {
-        (Role::Compute, Some(_)) | (Role::Login, None) => {}
-        (Role::Compute, None) => return Err(Error::unusable(file, "a compute node needs `spool`")),
-        (Role::Login, Some(_)) => return Err(Error::unusable(file, "a login host has no `spool`")),
-        (Role::Controller, _) => return Err(Error::unusable(file, "`identity` is a controller's")),
+    if settings.name.is_some() && settings.token.is_none() {
+        return Err(Error::unusable(
+            file,
+            "`name` goes with `token`: any other agent's is in its certificate",
+        ));
     }
-    let _pid_file = claim(&base, settings.pid_file)?;
-    let shared_host = settings.shared_host.map(|shared| {
-        let commands = base.join(shared.commands);
-        let first_cpu = shared.first_cpu;
-        commands.canonicalize().at(&commands).map(|commands| berth_agent::SharedHost { first_cpu, commands })
-    });
-    let options = berth_agent::Options {
-        shared_host: shared_host.transpose()?,
-        streams: settings.streams,
-        socket: base.join(settings.socket.unwrap_or_else(|| DEFAULT_SOCKET.into())),
-        spool: settings.spool.map(|spool| base.join(spool)),
-        identity,
-        members: settings.controllers,
-    };
     // One thread: an agent only passes messages on, and the node's CPUs are for its jobs.
-    let runtime = Builder::new_current_thread().enable_all().build()?;
-    serve(runtime, async move { Ok(berth_agent::run(options, stop_signal()?).await?) })
+    serve(Builder::new_current_thread().enable_all().build()?, async move {
+        let _pid_file = claim(&base, settings.pid_file.clone())?;
+        let identity = agent_identity(file, &base, &settings).await?;
+        let shared_host = settings.shared_host.map(|shared| {
+            let commands = base.join(shared.commands);
+            let first_cpu = shared.first_cpu;
+            commands
+                .canonicalize()
+                .at(&commands)
+                .map(|commands| berth_agent::SharedHost { first_cpu, commands })
+        });
+        let options = berth_agent::Options {
+            shared_host: shared_host.transpose()?,
+            streams: settings.streams,
+            socket: base.join(settings.socket.unwrap_or_else(|| DEFAULT_SOCKET.into())),
+            spool: settings.spool.map(|spool| base.join(spool)),
+            identity,
+            members: settings.controllers,
+        };
+        Ok(berth_agent::run(options, stop_signal()?).await?)
+    })
+}
+
+async fn agent_identity(file: &Path, base: &Path, settings: &AgentSettings) -> Result<Identity> {
+    let dir = base.join(&settings.identity);
+    let identity = match &settings.token {
+        Some(token) => {
+            join::rejoin(&dir, &base.join(token), settings.name.clone(), &settings.controllers).await?
+        }
+        None => Identity::load(&dir)?,
+    };
+    if identity.time_left().is_zero() {
+        tracing::error!("by this host's clock its certificate has expired: it must join the cluster again");
+    }
+    match (identity.peer().role, &settings.spool) {
+        (Role::Compute, Some(_)) | (Role::Login, None) => Ok(identity),
+        (Role::Compute, None) => Err(Error::unusable(file, "a compute node needs `spool`")),
+        (Role::Login, Some(_)) => Err(Error::unusable(file, "a login host has no `spool`")),
+        (Role::Controller, _) => Err(Error::unusable(file, "`identity` is a controller's")),
+    }
 }
 
 fn emulator(base: &Path, site: &Path, settings: AgentSettings) -> Result<()> {
@@ -89,6 +118,7 @@ fn emulator(base: &Path, site: &Path, settings: AgentSettings) -> Result<()> {
     let nodes = settings::read_site(site)?.nodes.into_iter();
     let _pid_file = claim(base, settings.pid_file)?;
     let identities = nodes.map(|node| authority.issue(&Peer { role: Role::Compute, host: node.name }));
+    let identities = identities.map(|issued| issued.map(|identity| identity.at_home(base)));
     let identities = identities.collect::<Result<_, _>>()?;
     serve(Runtime::new()?, async move {
         Ok(berth_agent::emulate(identities, settings.controllers, stop_signal()?).await?)
@@ -139,11 +169,4 @@ fn stop_signal() -> io::Result<impl Future<Output = ()>> {
             _ = interrupt.recv() => tracing::info!("stopping on SIGINT"),
         }
     })
-}
-
-/// Each node holds a connection, and the usual soft limit is 1,024 files.
-fn allow_many_connections() {
-    getrlimit(Resource::RLIMIT_NOFILE)
-        .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most))
-        .ok();
 }

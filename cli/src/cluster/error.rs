@@ -38,6 +38,12 @@ pub enum Error {
     NotReady(String),
     #[error("the demo failed: {0}")]
     Demo(String),
+    #[error("{0}")]
+    Refused(String),
+    #[error(transparent)]
+    Join(#[from] berth_client::JoinError),
+    #[error(transparent)]
+    Replica(#[from] berth_raft::Error),
     #[error("interrupted")]
     Interrupted,
     #[error(transparent)]

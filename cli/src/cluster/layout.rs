@@ -5,10 +5,12 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{self, Path, PathBuf};
 use std::{env, fmt};
 
+use berth_client::recall_roll;
 use berth_proto as pb;
 use nix::unistd::geteuid;
 use serde::{Deserialize, Serialize};
 
+use super::create::IDENTITY;
 use super::error::{At, Error, Result};
 use super::settings;
 
@@ -65,12 +67,14 @@ pub struct Manifest {
 pub struct Plan {
     pub manifest: Manifest,
     pub site: pb::Site,
+    /// Those that have a directory, which after a change of members are not the first ones.
+    pub controllers: Vec<u64>,
 }
 
 impl Plan {
     /// Controllers come first.
     pub fn daemons(&self) -> Vec<Daemon> {
-        let mut daemons: Vec<_> = (1..=self.manifest.controllers).map(Daemon::Controller).collect();
+        let mut daemons: Vec<_> = self.controllers.iter().copied().map(Daemon::Controller).collect();
         daemons.push(Daemon::Login);
         if self.manifest.emulate {
             daemons.push(Daemon::Emulator);
@@ -156,6 +160,23 @@ impl Layout {
                 format!("it has format {format}, and this release reads {FORMAT}"),
             ));
         }
-        Ok(Plan { manifest: settings::read(&path)?, site: settings::read_site(&self.path(SITE))? })
+        let (manifest, site) = (settings::read(&path)?, settings::read_site(&self.path(SITE))?);
+        Ok(Plan { manifest, site, controllers: self.controllers()? })
+    }
+
+    fn controllers(&self) -> Result<Vec<u64>> {
+        let entries =
+            self.0.read_dir().at(&self.0)?.flatten().filter(|entry| entry.path().join(SETTINGS).exists());
+        let mut ids: Vec<_> =
+            entries.filter_map(|entry| pb::controller_id(entry.file_name().to_str()?)).collect();
+        ids.sort_unstable();
+        Ok(ids)
+    }
+
+    /// Whether the login agent has heard that this controller is one no more.
+    pub fn is_removed(&self, daemon: &Daemon) -> bool {
+        let roll = |daemon| recall_roll(&self.home(daemon).join(IDENTITY));
+        let (&Daemon::Controller(id), Some(latest)) = (daemon, roll(&Daemon::Login)) else { return false };
+        !latest.has(id) && roll(daemon).is_none_or(|own| own.version() <= latest.version())
     }
 }

@@ -14,6 +14,7 @@ mod interrupt;
 mod layout;
 mod pid_file;
 mod settings;
+mod site;
 mod start;
 mod status;
 mod troubles;
@@ -64,7 +65,7 @@ enum Command {
         #[arg(long, value_name = "FILE", default_value = "/etc/berth/agent.toml")]
         config: PathBuf,
     },
-    /// Inspect the controllers
+    /// Make a site of many hosts, change its members, and inspect them
     #[command(subcommand)]
     Cluster(ClusterCommand),
     /// Check, compare, apply and show the configuration
@@ -78,6 +79,8 @@ enum Command {
 
 #[derive(Subcommand)]
 enum ClusterCommand {
+    #[command(flatten)]
+    Site(site::Command),
     /// Write a consistent copy of the jobs, the history and the configuration to a file
     Backup(backup::Arguments),
     /// Show each controller's role and progress; needs no quorum
@@ -107,6 +110,7 @@ pub fn main() -> ExitCode {
         Ok(Command::Agent { config }) => daemon::agent(&config),
         Ok(Command::Cluster(ClusterCommand::Status { json })) => status::run(json),
         Ok(Command::Cluster(ClusterCommand::Backup(arguments))) => backup::run(arguments),
+        Ok(Command::Cluster(ClusterCommand::Site(command))) => site::run(command),
         Ok(Command::Config(command)) => return slurm::finish("berth", config::run(command)),
         Ok(Command::Audit(arguments)) => return slurm::finish("berth", crate::audit::run(arguments)),
         Ok(Command::Simulate(arguments)) => return slurm::finish("berth", crate::simulate::run(&arguments)),

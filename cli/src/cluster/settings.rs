@@ -27,7 +27,8 @@ pub struct ControllerSettings {
     pub http_key: Option<PathBuf>,
     pub identity: PathBuf,
     pub state: PathBuf,
-    pub site: PathBuf,
+    /// Only a controller that founds a cluster needs it.
+    pub site: Option<PathBuf>,
     pub pid_file: Option<PathBuf>,
     pub snapshot_entries: Option<NonZeroU64>,
     pub controllers: Members,
@@ -54,6 +55,10 @@ pub struct AgentSettings {
     pub shared_host: Option<SharedHost>,
     /// Where nodes reach `srun` on this host, as `HOST:PORT`.
     pub streams: Option<String>,
+    /// A file with a diskless token, by which the agent joins whenever it has no identity.
+    pub token: Option<PathBuf>,
+    /// The name that it then joins under, if not the host's.
+    pub name: Option<String>,
     pub controllers: Members,
 }
 

@@ -5,7 +5,7 @@ use std::io;
 use std::net::TcpListener;
 use std::ops::ControlFlow;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use berth_client::Local;
@@ -19,7 +19,7 @@ use nix::unistd::{Pid, setsid};
 use super::error::{At, Error, Result};
 use super::layout::{Daemon, Layout, Plan, SETTINGS, SOCKET};
 use super::settings::{self, ControllerSettings};
-use super::{create, down, interrupt, pid_file};
+use super::{create, down, interrupt, pid_file, site};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 /// Each node needs a key, and its handshakes.
@@ -29,11 +29,13 @@ const PATIENCE_FOR_OLD: Duration = Duration::from_secs(5);
 
 /// On failure, stops what it started.
 pub fn start(layout: &Layout, plan: &Plan) -> Result<Vec<Child>> {
-    let daemons = plan.daemons();
+    let mut daemons = plan.daemons();
+    daemons.retain(|daemon| !layout.is_removed(daemon));
     for daemon in &daemons {
         check_port(layout, daemon)?;
     }
     create::install_commands(layout)?;
+    create::install_authority(layout, plan)?;
     let mut startup = Startup { layout, plan, daemons, started: Vec::new(), began: Instant::now() };
     let result = startup.run(PATIENCE + PATIENCE_PER_NODE * plan.site.nodes.len() as u32);
     let (started, mut children): (Vec<_>, Vec<_>) = startup.started.into_iter().unzip();
@@ -90,9 +92,11 @@ impl Startup<'_> {
     /// Returns whether it started any. Fails if one that it started earlier has exited.
     fn start_missing(&mut self) -> Result<bool> {
         let before = self.started.len();
+        // It may have learnt so only now.
+        self.daemons.retain(|daemon| !self.layout.is_removed(daemon));
         for daemon in &self.daemons {
             if let Some((_, child)) = self.started.iter_mut().find(|(started, _)| started == daemon) {
-                if let Some(exit) = child.try_wait()? {
+                if let Some(exit) = child.try_wait()?.filter(|exit| !is_dismissal(daemon, *exit)) {
                     let log = fs::read(self.layout.log(daemon)).unwrap_or_default();
                     let log = String::from_utf8_lossy(&log);
                     let said = log.lines().last().and_then(|line| line.strip_prefix("berth: error: "));
@@ -114,7 +118,7 @@ impl Startup<'_> {
         let login = agent(&Daemon::Login)?;
         let status = login.status()?;
         for own in status.controllers.iter().filter(|own| awaited(&Daemon::Controller(own.id))) {
-            if !matches!(own.role(), pb::Role::Leader | pb::Role::Follower) {
+            if !matches!(own.role(), pb::Role::Leader | pb::Role::Follower | pb::Role::Replica) {
                 return Ok(Some(format!("controller {} is not in service", own.id)));
             }
         }
@@ -124,6 +128,10 @@ impl Startup<'_> {
             self.plan.site.nodes.iter().map(|node| &node.name).collect();
         silent.retain(|node| planned.contains(node));
         silent.retain(|node| awaited(&Daemon::Agent(node.clone())) || awaited(&Daemon::Emulator));
+        if !silent.is_empty() {
+            let removed = site::members::removed_nodes(&login).unwrap_or_default();
+            silent.retain(|node| !removed.contains(node));
+        }
         if let Some(first) = silent.first() {
             return Ok(Some(format!("no word from {} of the nodes, such as {first}", silent.len())));
         }
@@ -137,6 +145,11 @@ impl Startup<'_> {
         }
         Ok(None)
     }
+}
+
+/// A controller that learns of its removal stops in good order, maybe before the login agent has heard.
+fn is_dismissal(daemon: &Daemon, exit: ExitStatus) -> bool {
+    matches!(daemon, Daemon::Controller(_)) && exit.success()
 }
 
 fn silent_nodes(cluster: &Local) -> Result<Vec<String>> {

@@ -23,6 +23,7 @@ fn role_name(role: pb::Role) -> &'static str {
         pb::Role::Follower => "follower",
         pb::Role::Candidate => "candidate",
         pb::Role::Learner => "learner",
+        pb::Role::Replica => "replica",
     }
 }
 

@@ -13,7 +13,7 @@ use nix::unistd::geteuid;
 
 use super::config::counted;
 use super::error::{Error, Result};
-use super::layout::{DIR_HELP, ENV, FORMAT, LOCK, Layout, Manifest, Plan};
+use super::layout::{DIR_HELP, Daemon, ENV, FORMAT, LOCK, Layout, Manifest, Plan};
 use super::{config_follow, create, down, interrupt, settings, start};
 use crate::slurm::warn;
 
@@ -66,7 +66,8 @@ pub fn bring_up(layout: &Layout, arguments: &Arguments) -> Result<(Plan, Vec<Chi
         controllers: arguments.controllers.unwrap_or(3),
         emulate: arguments.emulate,
     };
-    let wanted = Plan { manifest, site: site.map_or_else(this_host, Ok)? };
+    let controllers = (1..=manifest.controllers).collect();
+    let wanted = Plan { manifest, site: site.map_or_else(this_host, Ok)?, controllers };
     let dir_existed = layout.root().exists();
     create::prepare(layout, &wanted)?;
     let _lock = layout.lock()?;
@@ -91,7 +92,7 @@ pub fn bring_up(layout: &Layout, arguments: &Arguments) -> Result<(Plan, Vec<Chi
     Ok((wanted, started?))
 }
 
-fn this_host() -> io::Result<pb::Site> {
+pub fn this_host() -> io::Result<pb::Site> {
     let cpus = std::thread::available_parallelism()?.get() as u32;
     Ok(config::single_node(&create::host_name()?, cpus, sysinfo()?.ram_total() >> 20))
 }
@@ -112,7 +113,8 @@ fn difference(layout: &Layout, made: &Plan, wanted: &Plan, arguments: &Arguments
 
 fn announce(layout: &Layout, plan: &Plan, detached: bool) -> io::Result<()> {
     let word = |path| printable(&String::from_utf8_lossy(&create::shell_quoted(path))).into_owned();
-    let controllers = counted(plan.manifest.controllers, "controller");
+    let controllers = plan.controllers.iter().filter(|&&id| !layout.is_removed(&Daemon::Controller(id)));
+    let controllers = counted(controllers.count() as u64, "controller");
     let nodes =
         counted(plan.site.nodes.len() as u64, if plan.manifest.emulate { "emulated node" } else { "node" });
     let (env, dir) = (layout.path(ENV), layout.root());

@@ -48,6 +48,8 @@ pub enum Input<R, S> {
     Fault(Link, String),
     Measurement(Link, pb::Measurement),
     Closed(Link),
+    /// A command of the leader's own, for a caller that is no user.
+    Decide(Box<Action>, R),
     /// Every replica has this cluster version.
     ReplicasHave(u32),
 }
@@ -141,6 +143,10 @@ impl<R, S: Clone> Leader<R, S> {
         match input {
             Input::Write { caller, id, write, reply_to } => {
                 let reply = self.write(caller, id, *write);
+                self.batch.replies.push((reply_to, reply));
+            }
+            Input::Decide(action, reply_to) => {
+                let reply = self.decide(*action);
                 self.batch.replies.push((reply_to, reply));
             }
             Input::Hello { link, hello, orders_to } => self.greet(link, hello, orders_to),

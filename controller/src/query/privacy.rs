@@ -25,6 +25,7 @@ pub fn check(table: &Table, sight: &Sight) -> Result<(), Status> {
         | Table::Reservations(_)
         | Table::Licenses(_)
         | Table::Statistics(_)
+        | Table::Roster(_)
         | Table::Configuration(_)
         | Table::Backup(_)
         | Table::Script(_)

@@ -1,7 +1,7 @@
 //! Who is calling: a daemon by its certificate, and through it a user. What they may then do depends on
 //! the state, which decides that itself.
 
-use berth_client::{Credentials, Role};
+use berth_client::{Credentials, Pass, Role};
 use berth_proto as pb;
 use berth_state::{NodeId, State};
 use tonic::{Request, Status};
@@ -16,6 +16,8 @@ pub struct Speaker {
     node: Option<String>,
     /// The token on which they speak, in place of an agent's word.
     pub(super) token: Option<Shown>,
+    /// The certificate of that agent.
+    pub(super) pass: Option<Pass>,
 }
 
 pub fn node_named(state: &State, name: &str) -> Result<NodeId, Status> {
@@ -30,7 +32,7 @@ pub fn node_named(state: &State, name: &str) -> Result<NodeId, Status> {
 
 impl Speaker {
     pub(super) fn with_token(user: Credentials, token: Shown) -> Self {
-        Self { user, node: None, token: Some(token) }
+        Self { user, node: None, token: Some(token), pass: None }
     }
 
     pub fn node(&self, state: &State) -> Result<Option<NodeId>, Status> {
@@ -42,6 +44,8 @@ impl Speaker {
             return Err(Status::unavailable("the cluster is still being set up"));
         }
         self.token.as_ref().map(|token| token.check(state)).transpose()?;
+        // Behind the barrier, so that no query outlasts its host's removal.
+        self.pass.as_ref().map(|pass| super::roster::check_pass(state, pass)).transpose()?;
         let Some(node) = self.node(state)? else { return Ok(()) };
         state.check_speaker(node, self.user.uid).map_err(|refusal| Status::permission_denied(refusal.detail))
     }
@@ -52,17 +56,19 @@ impl Services {
         if let Some(speaker) = request.extensions().get::<Speaker>() {
             return Ok(speaker.clone());
         }
-        let peer = self.identity.peer_of(request)?;
-        if peer.role == Role::Controller
+        let pass = self.identity.pass_of(request)?;
+        if pass.peer.role == Role::Controller
             && let Some(speaker) = self.forwarded(request)
         {
             return speaker;
         }
         let user =
             Credentials::of(request).ok_or_else(|| Status::unauthenticated("the request names no user"))?;
-        match peer.role {
-            Role::Login => Ok(Speaker { user, node: None, token: None }),
-            Role::Compute => Ok(Speaker { user, node: Some(peer.host), token: None }),
+        match pass.peer.role {
+            Role::Login => Ok(Speaker { user, node: None, token: None, pass: Some(pass) }),
+            Role::Compute => {
+                Ok(Speaker { user, node: Some(pass.peer.host.clone()), token: None, pass: Some(pass) })
+            }
             Role::Controller => Err(Status::permission_denied("a controller does not speak for users")),
         }
     }

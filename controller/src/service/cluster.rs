@@ -38,7 +38,7 @@ impl Cluster for Services {
         self.tenure()?;
         let _call = self.admit(kind_of_write(request.get_ref()), speaker.user.uid).await;
         let names = Names::of(request.get_ref());
-        let mut reply = self.commit(speaker.clone(), request.into_inner()).await?;
+        let mut reply = self.commit_any(speaker.clone(), request.into_inner()).await?;
         for refusal in &mut reply.refusals {
             self.add_suggestion(refusal, &names, &speaker).await;
         }
@@ -75,6 +75,11 @@ impl Cluster for Services {
             };
             let (sender, rows) = tokio::sync::mpsc::channel(1);
             sender.send(answer).await.ok();
+            return Ok(Response::new(ReceiverStream::new(rows)));
+        }
+        if let Some(Table::Roster(_)) = &query.table {
+            let (sender, rows) = tokio::sync::mpsc::channel(1);
+            sender.send(self.roster_view(&speaker, &at.state).await).await.ok();
             return Ok(Response::new(ReceiverStream::new(rows)));
         }
         if let Some(Table::Audit(_)) = &query.table {
@@ -135,6 +140,7 @@ impl Cluster for Services {
         Ok(self.with_time(pb::ClusterStatus {
             leader: self.replica.leader(),
             controllers: vec![own],
+            roll: Some(self.replica.roll()),
             ..Default::default()
         }))
     }
@@ -178,7 +184,11 @@ impl Services {
         Ok(())
     }
 
-    async fn commit(&self, speaker: Speaker, request: pb::WriteRequest) -> Result<pb::Reply, Status> {
+    pub(super) async fn commit(
+        &self,
+        speaker: Speaker,
+        request: pb::WriteRequest,
+    ) -> Result<pb::Reply, Status> {
         let tenure = self.tenure()?;
         if request.encoded_len() > MAX_WRITE_BYTES {
             let detail = format!("a request may take {MAX_WRITE_BYTES} bytes at most");

@@ -4,9 +4,11 @@ mod access;
 mod bearer;
 mod changes;
 mod cluster;
+mod hosts;
 mod nodes;
 mod pace;
 mod reads;
+mod roster;
 mod rules;
 mod script;
 mod skew;
@@ -47,10 +49,13 @@ pub struct Services {
     http: Arc<str>,
     /// The address to which a token's write was last passed on, and the way there.
     to_leader: Arc<std::sync::Mutex<Option<(String, berth_client::Channel)>>>,
+    roster_turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Services {
     pub fn new(identity: Identity, replica: Replica, desk: Desk) -> Self {
+        let judge = replica.clone();
+        let identity = identity.screened(move |pass| roster::check_pass(&judge.published().state, pass));
         Self {
             meter: Meter::new(replica.now()),
             identity,
@@ -64,6 +69,7 @@ impl Services {
             streams_opened: Arc::default(),
             http: Arc::default(),
             to_leader: Arc::default(),
+            roster_turn: Arc::default(),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use berth_client::not_leader;
+use berth_client::{Pass, not_leader};
 use berth_proto as pb;
 use berth_proto::nodes_server::Nodes;
 use prost::Message;
@@ -30,7 +30,7 @@ impl Nodes for Services {
         &self,
         request: Request<Streaming<pb::NodeMessage>>,
     ) -> Result<Response<Self::AttendStream>, Status> {
-        let name = self.compute_node(&request)?;
+        let (name, pass) = (self.compute_node(&request)?, self.identity.pass_of(&request)?);
         let tenure = self.tenure()?;
         let (node, heartbeat_ms) = {
             let state = &self.replica.published().state;
@@ -54,7 +54,7 @@ impl Nodes for Services {
             return Err(not_leader(self.replica.leader()));
         }
         let (outbound, stream) = mpsc::channel(2);
-        let session = Session { services: self.clone(), tenure, name, link, heading, outbound };
+        let session = Session { services: self.clone(), pass, tenure, name, link, heading, outbound };
         tokio::spawn(async move {
             session.relay(inbound, orders).await;
             session.services.skews.forget(link.serial);
@@ -66,6 +66,8 @@ impl Nodes for Services {
 
 struct Session {
     services: Services,
+    /// Checked with every message, so that the stream ends with its node's removal.
+    pass: Pass,
     tenure: Tenure,
     name: String,
     link: Link,
@@ -93,6 +95,7 @@ impl Session {
         loop {
             let pb::NodeMessage { reports, fault, measurement, clock_ms, .. } =
                 inbound.message().await.ok()??;
+            self.services.identity.check(&self.pass).ok()?;
             if let Some(clock_ms) = clock_ms {
                 self.services.skews.observe(
                     self.link.serial,
@@ -121,6 +124,7 @@ impl Session {
     async fn pass_on(&self, mut batches: mpsc::UnboundedReceiver<Vec<pb::Order>>) -> Option<()> {
         loop {
             let mut orders = batches.recv().await?.into_iter().peekable();
+            self.services.identity.check(&self.pass).ok()?;
             loop {
                 let (mut message, mut bytes) = (self.heading.clone(), 0);
                 while let Some(order) = orders.next_if(|_| bytes < MESSAGE_BYTES) {

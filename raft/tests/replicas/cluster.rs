@@ -79,8 +79,8 @@ impl Cluster {
         cluster
     }
 
-    pub fn identity(&self, role: Role) -> Identity {
-        self.authority.issue(&Peer { role, host: "host".to_owned() }).unwrap()
+    pub fn identity(&self, role: Role, id: u64) -> Identity {
+        self.authority.issue(&Peer { role, host: pb::controller_name(id) }).unwrap()
     }
 
     pub fn dir(&self, id: u64) -> PathBuf {
@@ -94,7 +94,7 @@ impl Cluster {
                 id,
                 dir: self.dir(id),
                 members: self.members.clone(),
-                identity: self.identity(Role::Controller),
+                identity: self.identity(Role::Controller, id),
                 snapshot_entries: self.snapshot_entries,
             };
             let opened = runtime.spawn(Replica::open(options)).await.unwrap();
@@ -107,10 +107,12 @@ impl Cluster {
                 return Err(error);
             }
         };
-        let server = self.identity(Role::Controller).server().unwrap().add_service(replica.service());
+        let (server, identity) =
+            (berth_client::server().add_service(replica.service()), self.identity(Role::Controller, id));
         let socket = bind(&self.ports[&id].local_addr().unwrap().to_string());
-        runtime.spawn(async {
-            server.serve_with_incoming(berth_client::incoming(socket.listen(64).unwrap())).await
+        runtime.spawn(async move {
+            let connections = berth_client::incoming(socket.listen(64).unwrap());
+            server.serve_with_incoming(identity.secure(connections).unwrap()).await
         });
         self.running.insert(id, Running { replica, runtime: Some(runtime) });
         Ok(())

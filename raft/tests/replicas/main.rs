@@ -187,7 +187,7 @@ async fn a_changed_list_of_members_is_refused() {
 async fn only_controllers_are_served() {
     let cluster = Cluster::found(1, None).await;
     for (role, served) in [(Role::Controller, true), (Role::Compute, false), (Role::Login, false)] {
-        let channel = cluster.identity(role).channel(&cluster.members[&1]).unwrap();
+        let channel = cluster.identity(role, 1).channel(&cluster.members[&1]).unwrap();
         let mut client = pb::raft_client::RaftClient::new(channel);
         let codes = [
             client.probe(pb::ProbeRequest {}).await.err(),
@@ -197,8 +197,9 @@ async fn only_controllers_are_served() {
             client.install_snapshot(tokio_stream::empty()).await.err(),
             client.hand_over(pb::HandOverRequest::default()).await.err(),
             client.read_index(pb::ReadIndexRequest::default()).await.err(),
+            client.share_authority(pb::ShareAuthorityRequest {}).await.err(),
         ];
         let denied = codes.map(|status| status.is_some_and(|s| s.code() == tonic::Code::PermissionDenied));
-        assert_eq!(denied, [!served; 7], "{role:?}");
+        assert_eq!(denied, [!served; 8], "{role:?}");
     }
 }

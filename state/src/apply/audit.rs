@@ -112,6 +112,13 @@ fn without_secrets(kind: &Kind, before: &Site, after: &Site) -> Option<Kind> {
                 ..reserve.clone()
             })
         }
+        Kind::Roster(change) => {
+            let mut kind = change.kind.clone();
+            if let Some(pb::roster_change::Kind::Invite(invite)) = &mut kind {
+                invite.invitations.iter_mut().for_each(|invitation| invitation.digest.clear());
+            }
+            Kind::Roster(pb::RosterChange { founders: Vec::new(), kind })
+        }
         Kind::Cancel(_)
         | Kind::Hold(_)
         | Kind::Release(_)

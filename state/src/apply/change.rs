@@ -149,6 +149,7 @@ impl Step<'_> {
             Kind::Reconfigure(site) => return self.reconfigure(actor, site),
             Kind::Token(change) => self.state.change_tokens(actor, change).map(|()| Vec::new())?,
             Kind::Refused(refusal) => return Err(refusal.clone()),
+            Kind::Roster(change) => self.change_roster(actor, change).map(|()| Vec::new())?,
             Kind::Load(load) => {
                 managed = Some(Box::new(self.state.load(actor, load)?));
                 Vec::new()

@@ -14,6 +14,7 @@ mod policy;
 mod reconfigure;
 mod reservations;
 mod revive;
+mod roster;
 mod steps;
 mod update;
 
@@ -170,6 +171,7 @@ impl Step<'_> {
                 self.state.version = self.state.version.max(*version);
                 Ok(())
             }
+            Some(Action::Redeem(redeem)) => self.redeem(redeem),
             Some(Action::Tick(_)) => Ok(()),
             Some(Action::Enqueue(_) | Action::Change(_) | Action::StartStep(_)) | None => {
                 Err(unknown_action())

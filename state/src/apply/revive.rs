@@ -70,7 +70,7 @@ fn in_new_cluster(record: Kind) -> Option<Kind> {
         Kind::Node(node) => {
             Some(Kind::Node(pb::NodeRecord { incarnation: String::new(), responding: false, ..node }))
         }
-        Kind::Request(_) | Kind::Token(_) | Kind::Key(_) => None,
+        Kind::Request(_) | Kind::Token(_) | Kind::Key(_) | Kind::Roster(_) => None,
         Kind::Counters(_)
         | Kind::Site(_)
         | Kind::Policy(_)

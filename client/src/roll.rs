@@ -1,0 +1,34 @@
+//! What a host remembers of who the controllers are, in a file beside its certificate.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use berth_proto as pb;
+use prost::Message;
+
+use crate::identity::IdentityError;
+use crate::private::write_private;
+
+const FILE: &str = "controllers.pb";
+
+/// Nothing if the file is missing or damaged: the settings then say where to begin.
+pub fn recall_roll(dir: &Path) -> Option<pb::Roll> {
+    pb::Roll::decode(&*fs::read(dir.join(FILE)).ok()?).ok()
+}
+
+pub fn remember_roll(dir: &Path, roll: &pb::Roll) -> Result<(), IdentityError> {
+    write_private(dir, FILE, roll.encode_to_vec())
+}
+
+/// The controllers to use. The roll says who they are, and a host's own settings, where they have the
+/// id, how it reaches them. A listed id above all of the roll's is one that the roll is too old for.
+pub(crate) fn seats(listed: &BTreeMap<u64, String>, roll: &pb::Roll) -> Vec<pb::Seat> {
+    let highest = roll.seats.iter().map(|seat| seat.id).max();
+    let known = roll.seats.iter().map(|seat| {
+        let address = listed.get(&seat.id).unwrap_or(&seat.address).clone();
+        pb::Seat { address, ..*seat }
+    });
+    let newer = listed.iter().filter(|&(&id, _)| Some(id) > highest);
+    known.chain(newer.map(|(&id, address)| pb::Seat { id, address: address.clone(), votes: true })).collect()
+}
