@@ -66,6 +66,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .boxed(".berth.QueryRequest.table.question")
         .boxed(".berth.Rows.answer")
         .boxed(".berth.Rows.roster")
+        .boxed(".berth.Rows.digest")
         .boxed(".berth.Rows.statistics")
         .boxed(".berth.Question.kind.trial")
         .extern_path(".shared", "crate::shared")

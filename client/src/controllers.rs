@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use berth_proto as pb;
 use berth_proto::cluster_client::ClusterClient;
+use berth_proto::query_request::Table;
 use futures_util::future::join_all;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use tokio::sync::watch;
@@ -88,7 +89,10 @@ impl Controllers {
                 Ok((rest.message().await?, rest))
             }
         };
-        if matches!(query.table, Some(pb::query_request::Table::Statistics(_))) {
+        // One that is too new for this agent is passed on as it is.
+        let mut plain = query.sealed.as_ref().map(|_| query.clone());
+        plain.iter_mut().for_each(|plain| drop(plain.unseal()));
+        if matches!(plain.as_ref().unwrap_or(&query).table, Some(Table::Statistics(_) | Table::Digest(_))) {
             return self.query_each(open).await;
         }
         let (first, rest) = self.call(Route::Reader, open).await?;
@@ -96,17 +100,17 @@ impl Controllers {
         Ok(stream::iter(first.map(Ok)).chain(rest).boxed())
     }
 
-    /// The first message from each controller that answers. A refusal by any is the answer of all.
-    async fn query_each<T, F>(&self, open: impl Fn(ClusterClient<Channel>) -> F) -> Result<RowStream, Status>
+    /// The messages of each controller that answers. A refusal by any is the answer of all.
+    async fn query_each<F>(&self, open: impl Fn(ClusterClient<Channel>) -> F) -> Result<RowStream, Status>
     where
-        F: Future<Output = Result<(Option<pb::Rows>, T), Status>>,
+        F: Future<Output = Result<(Option<pb::Rows>, tonic::Streaming<pb::Rows>), Status>>,
     {
         let all = self.members.all();
         let asked = all.values().map(|member| timeout(SEARCH, open(member.client())));
         let mut found = Vec::new();
         for answer in join_all(asked).await.into_iter().flatten() {
             match answer {
-                Ok((rows, _)) => found.extend(rows),
+                Ok((first, rest)) => found.push(stream::iter(first.map(Ok)).chain(rest)),
                 Err(status) if is_transient(&status) => {}
                 Err(status) => return Err(Status::new(status.code(), status.message())),
             }
@@ -114,7 +118,7 @@ impl Controllers {
         if found.is_empty() {
             return Err(Status::unavailable("no controller answers"));
         }
-        Ok(stream::iter(found).map(Ok).boxed())
+        Ok(stream::iter(found).flatten().filter(|rows| std::future::ready(rows.is_ok())).boxed())
     }
 
     pub async fn wait(&self, user: Credentials, wait: pb::WaitRequest) -> Result<pb::WaitReply, Status> {

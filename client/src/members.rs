@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::pin::pin;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
@@ -16,6 +16,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tonic::metadata::MetadataMap;
 
+use crate::detour::Ways;
 use crate::disks::{Disk, shortage};
 use crate::failure::{describe, is_removal};
 use crate::identity::{Identity, IdentityError};
@@ -31,6 +32,9 @@ pub(crate) struct Member {
     pub id: u64,
     pub address: String,
     pub channel: Channel,
+    ways: Ways,
+    /// The leader that its last answer named, or zero.
+    named: AtomicU64,
     probe: Mutex<Probe>,
     disk: Disk,
 }
@@ -126,17 +130,9 @@ impl Members {
             if let Some(member) = self.get(id).filter(|member| member.address == *address) {
                 return Ok((id, member));
             }
-            let (channel, address) = (self.identity.channel_to_controller(id, address)?, address.clone());
-            Ok((
-                id,
-                Arc::new(Member {
-                    id,
-                    address,
-                    channel,
-                    probe: Mutex::new(Probe::Never),
-                    disk: Disk::default(),
-                }),
-            ))
+            let (ways, address) = (Ways::new(&self.identity, id, address)?, address.clone());
+            let (channel, named, probe) = (ways.channel(), AtomicU64::new(0), Mutex::new(Probe::Never));
+            Ok((id, Arc::new(Member { id, address, channel, ways, named, probe, disk: Disk::default() })))
         };
         self.table.store(Arc::new(seats.iter().map(connect).collect::<Result<_, IdentityError>>()?));
         self.view.send_modify(|view| view.seat(&seats));
@@ -177,7 +173,7 @@ impl Members {
 
     /// Asks a controller to describe itself, and records what comes of it.
     pub async fn ask(&self, member: &Member) -> Option<Answer> {
-        let answer = match member.client().status(pb::StatusRequest {}).await {
+        let answer = match member.ways.probe(|| self.witness_to(member.id)).await {
             Ok(response) => {
                 self.note_time(response.metadata());
                 let pb::ClusterStatus { leader, controllers, roll, .. } = response.into_inner();
@@ -194,6 +190,8 @@ impl Members {
             }
         };
         member.disk.note(answer.as_ref().ok().map(|answer| &answer.own));
+        let named = answer.as_ref().ok().and_then(|answer| answer.leader);
+        member.named.store(named.unwrap_or(0), Ordering::Relaxed);
         self.record(
             member.id,
             match &answer {
@@ -207,6 +205,15 @@ impl Members {
     /// Why no write can be stored, if that is for want of space.
     pub fn full_disks(&self) -> Option<String> {
         shortage(self.all().values().map(|member| (member.id, &member.disk)))
+    }
+
+    /// Any other controller that answers, and says that `leader` leads.
+    fn witness_to(&self, leader: u64) -> Option<Channel> {
+        let (all, view) = (self.all(), self.view.borrow());
+        let others = all.values().filter(|member| member.id != leader && !view.is_silent(member.id));
+        let witnesses: Vec<_> =
+            others.filter(|member| member.named.load(Ordering::Relaxed) == leader).collect();
+        fastrand::choice(witnesses).map(|member| member.ways.straight())
     }
 
     pub fn note_time(&self, metadata: &MetadataMap) {

@@ -84,21 +84,41 @@ impl Identity {
 
     /// A channel to one controller, which neither a removed one nor a successor at its address can answer.
     pub fn channel_to_controller(&self, id: u64, address: &str) -> Result<Channel, IdentityError> {
-        self.channel_to(
-            address,
-            &Peer { role: Role::Controller, host: pb::controller_name(id) }.server_name(),
-        )
+        self.channel_to(address, &controller_server_name(id))
     }
 
     /// A channel to the daemon whose certificate has this name.
     pub fn channel_to(&self, address: &str, server_name: &str) -> Result<Channel, IdentityError> {
-        let stamp = ClusterStamp(self.cluster_id().parse().ok());
-        if let Some(wire) = &self.wire {
-            return Ok(InterceptedService::new(wire(address), stamp));
-        }
-        let connector = tls::connector(self.roots.clone(), Some(self.current.clone()))?;
-        Ok(InterceptedService::new(wire::connection(dial(address, server_name, connector)?), stamp))
+        Ok(self.stamped(self.connection_to(address, server_name)?))
     }
+
+    pub(crate) fn connection_to(
+        &self,
+        address: &str,
+        server_name: &str,
+    ) -> Result<Connection, IdentityError> {
+        if let Some(wire) = &self.wire {
+            return Ok(wire(address));
+        }
+        Ok(wire::connection(dial(address, server_name, self.connector()?)?))
+    }
+
+    pub(crate) fn connector(&self) -> Result<TlsConnector, IdentityError> {
+        tls::connector(self.roots.clone(), Some(self.current.clone()))
+    }
+
+    pub(crate) fn stamped(&self, connection: Connection) -> Channel {
+        InterceptedService::new(connection, ClusterStamp(self.cluster_id().parse().ok()))
+    }
+}
+
+pub(crate) fn controller_server_name(id: u64) -> String {
+    Peer { role: Role::Controller, host: pb::controller_name(id) }.server_name()
+}
+
+pub async fn connect_tcp(address: String) -> io::Result<TcpStream> {
+    let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
+    stream.set_nodelay(true).map(|()| stream)
 }
 
 pub(crate) fn dial(
@@ -106,6 +126,21 @@ pub(crate) fn dial(
     server_name: &str,
     tls: TlsConnector,
 ) -> Result<transport::Channel, IdentityError> {
+    let target = address.to_owned();
+    dial_by(address, server_name, tls, move || connect_tcp(target.clone()))
+}
+
+/// The same, over whatever connections `reach` makes.
+pub(crate) fn dial_by<F, S>(
+    address: &str,
+    server_name: &str,
+    tls: TlsConnector,
+    reach: impl Fn() -> F + Send + 'static,
+) -> Result<transport::Channel, IdentityError>
+where
+    F: Future<Output = io::Result<S>> + Send + 'static,
+    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+{
     // With `https`, tonic would want to shake hands itself, with one certificate for good.
     let endpoint = Endpoint::from_shared(format!("http://{address}"))
         .ok()
@@ -113,12 +148,10 @@ pub(crate) fn dial(
         .ok_or_else(|| IdentityError::Address(address.into()))?;
     let name =
         ServerName::try_from(server_name.to_owned()).map_err(|_| IdentityError::Name(server_name.into()))?;
-    let address = address.to_owned();
     let connect = tower::service_fn(move |_| {
-        let (address, name, tls) = (address.clone(), name.clone(), tls.clone());
+        let (stream, name, tls) = (reach(), name.clone(), tls.clone());
         async move {
-            let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
-            stream.set_nodelay(true)?;
+            let stream = stream.await?;
             io::Result::Ok(TokioIo::new(timeout(HANDSHAKE_TIMEOUT, tls.connect(name, stream)).await??))
         }
     });

@@ -93,6 +93,7 @@ pub async fn serve<F: Future<Output = Result<(), tonic::transport::Error>>>(
     let serving = listen(
         Routes::new(replica.service())
             .add_service(services.cluster())
+            .add_service(services.detour())
             .add_service(services.nodes())
             .add_service(services.hosts()),
     );

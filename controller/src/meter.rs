@@ -149,6 +149,7 @@ pub fn kind_of_query(query: &pb::QueryRequest) -> &'static str {
         Some(Table::Managed(_)) => "REQUEST_ASSOC_MGR_INFO",
         Some(Table::Shares(_)) => "REQUEST_SHARE_INFO",
         Some(Table::Priorities(_)) => "REQUEST_PRIORITY_FACTORS",
+        Some(Table::Digest(_)) => "REQUEST_DIGEST",
         Some(Table::Question(_)) => "REQUEST_EXPLANATION",
         Some(Table::Configuration(_)) => "REQUEST_CONFIG",
         Some(Table::Backup(_)) => "REQUEST_BACKUP",

@@ -133,6 +133,10 @@ impl Replica {
         &self.node.storage.history
     }
 
+    pub fn machine(&self) -> &berth_storage::Machine {
+        &self.node.storage.machine
+    }
+
     /// The latest state here, which may be behind the cluster's.
     pub fn published(&self) -> Arc<Published> {
         self.node.published()

@@ -15,6 +15,7 @@ mod log;
 mod machine;
 mod snapshot;
 mod space;
+mod trail;
 pub mod types;
 
 pub use backup::{Backup, write_backup};
@@ -26,6 +27,7 @@ pub use log::{Head, Log, LogDisk};
 pub use machine::{Machine, Publications, Published};
 pub use snapshot::{Draft, Header, Snapshots};
 pub use space::Space;
+pub use trail::Trail;
 
 /// Runs work that waits for the disk, or may take long, off the threads that serve Raft.
 pub async fn unblock<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {

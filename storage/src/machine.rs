@@ -12,6 +12,7 @@ use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, RaftSnapshotBuilder};
 use tokio::sync::watch;
 
+use crate::trail::{Trail, Trails};
 use crate::types::{
     Commands, Entry, Foresight, LogId, Snapshot, SnapshotMeta, StoredMembership, Types, entry_bytes,
 };
@@ -82,6 +83,7 @@ struct Live {
     /// Since the last snapshot was begun.
     entries: u64,
     bytes: u64,
+    trails: Trails,
 }
 
 impl Live {
@@ -130,6 +132,12 @@ impl Live {
             self.header.history_position = id.index;
         }
         self.header.meta.last_log_id = Some(id);
+        self.trails.extend(|| Published {
+            state: self.state.clone(),
+            index: id.index,
+            term: id.leader_id.term,
+            commands: self.commands,
+        });
         Ok(applied)
     }
 }
@@ -151,6 +159,18 @@ impl Machine {
 
     pub fn publications(&self) -> &Publications {
         &self.publications
+    }
+
+    /// Keeps the latest state, whose index it returns, and the state after each entry that follows. Blocks.
+    pub fn keep_states(&self) -> (u64, Arc<Trail>) {
+        let mut live = lock(&self.live);
+        let latest = self.publications.latest();
+        (latest.index, live.trails.begin(latest))
+    }
+
+    /// One of the states that are being kept. Blocks.
+    pub fn kept_state(&self, index: u64) -> Option<Arc<Published>> {
+        lock(&self.live).trails.find(index)
     }
 
     fn load(&self, file: &mut File) -> Result<Live> {

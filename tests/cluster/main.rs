@@ -40,6 +40,7 @@ mod steps;
 mod tools;
 mod up_and_down;
 mod upgrades;
+mod verify;
 mod waiting;
 mod watching;
 

@@ -16,7 +16,7 @@ impl Cluster {
         self.pid_on_file(daemon).unwrap_or_else(|| panic!("{daemon} has no pid file"))
     }
 
-    fn pid_on_file(&self, daemon: &str) -> Option<Pid> {
+    pub fn pid_on_file(&self, daemon: &str) -> Option<Pid> {
         let text = fs::read_to_string(self.dir().join("pid").join(daemon)).ok()?;
         Some(Pid::from_raw(text.trim().parse().ok()?))
     }

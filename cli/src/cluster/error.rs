@@ -24,6 +24,10 @@ pub enum Error {
         "{option} differs from what the cluster in {dir} was made with: leave it out, or use another --dir"
     )]
     Differs { option: String, dir: PathBuf },
+    #[error("the controllers differ at entry {0}")]
+    Diverged(u64),
+    #[error("controller {id} could not be verified: {cause}")]
+    Unverified { id: u64, cause: String },
     #[error("HOME is not set, so --dir is needed")]
     NoHome,
     #[error("BERTH_LOG is {0:?}, not one of off, error, warn, info, debug and trace")]

@@ -19,6 +19,7 @@ mod start;
 mod status;
 mod troubles;
 mod up;
+mod verify;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -89,6 +90,12 @@ enum ClusterCommand {
         #[arg(long)]
         json: bool,
     },
+    /// Check that every controller holds the same state and history; needs no quorum
+    Verify {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
 }
 
 fn slurm_commands_help() -> String {
@@ -111,6 +118,7 @@ pub fn main() -> ExitCode {
         Ok(Command::Cluster(ClusterCommand::Status { json })) => status::run(json),
         Ok(Command::Cluster(ClusterCommand::Backup(arguments))) => backup::run(arguments),
         Ok(Command::Cluster(ClusterCommand::Site(command))) => site::run(command),
+        Ok(Command::Cluster(ClusterCommand::Verify { json })) => verify::run(json),
         Ok(Command::Config(command)) => return slurm::finish("berth", config::run(command)),
         Ok(Command::Audit(arguments)) => return slurm::finish("berth", crate::audit::run(arguments)),
         Ok(Command::Simulate(arguments)) => return slurm::finish("berth", crate::simulate::run(&arguments)),

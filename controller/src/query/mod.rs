@@ -110,7 +110,7 @@ fn write(
         Kind::Licenses(names) => {
             site::write_licenses(state, &names.names, &Plan::new(LICENSE_FIELDS, request)?, out)
         }
-        Kind::Statistics(_) | Kind::Tokens(_) | Kind::Changes(_) | Kind::Roster(_) => {
+        Kind::Statistics(_) | Kind::Tokens(_) | Kind::Changes(_) | Kind::Roster(_) | Kind::Digest(_) => {
             Err(Status::invalid_argument("the table has no rows").into())
         }
         Kind::Audit(table) => audit::write(source, table, out),

@@ -24,6 +24,7 @@ pub fn check(table: &Table, sight: &Sight) -> Result<(), Status> {
         | Table::Shares(_)
         | Table::Reservations(_)
         | Table::Licenses(_)
+        | Table::Digest(_)
         | Table::Statistics(_)
         | Table::Roster(_)
         | Table::Configuration(_)

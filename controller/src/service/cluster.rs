@@ -67,6 +67,11 @@ impl Cluster for Services {
             drop(call);
             return Ok(only(Figures::Changes(self.changes(&speaker, &query, &table.after, at).await?)));
         }
+        if let Some(Table::Digest(table)) = &query.table {
+            self.require_administrator(&speaker, &at.state, "verify the controllers").await?;
+            let rows = super::digest::answer(self.replica.clone(), table.index);
+            return Ok(Response::new(ReceiverStream::new(rows)));
+        }
         if let Some(table @ (Table::Statistics(_) | Table::Script(_))) = &query.table {
             crate::query::check(&query, &at.state)?;
             let answer = match table {

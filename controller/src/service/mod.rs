@@ -4,6 +4,8 @@ mod access;
 mod bearer;
 mod changes;
 mod cluster;
+mod detour;
+mod digest;
 mod hosts;
 mod nodes;
 mod pace;
