@@ -144,6 +144,7 @@ impl Controllers {
             controllers,
             host_skew_ms: self.members.clock_offset_ms().saturating_neg(),
             roll: None,
+            host_certificate: self.members.identity.validity(),
         }
     }
 

@@ -184,6 +184,12 @@ impl Identity {
         Duration::from_millis(left_ms.max(0).unsigned_abs())
     }
 
+    /// None if the certificate never expires.
+    pub fn validity(&self) -> Option<berth_proto::Validity> {
+        let lifetime_s = self.pass().lifetime?.as_secs();
+        Some(berth_proto::Validity { left_s: self.time_left().as_secs(), lifetime_s })
+    }
+
     /// Asks for a new certificate for the same key.
     pub fn request(&self) -> Result<Vec<u8>, IdentityError> {
         HostKey::from_pem(&self.key)?.request()

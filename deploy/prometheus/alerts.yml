@@ -50,6 +50,13 @@ groups:
         annotations:
           summary: "The clock of {{ $labels.instance }} is {{ $value | humanizeDuration }} from the cluster's."
           description: Check its time service.
+      - alert: BerthCertificateIsNotRenewed
+        expr: berth_certificate_left_seconds < berth_certificate_lifetime_seconds / 2
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} expires in {{ $value | humanizeDuration }}."
+          description: It should have renewed itself by now. Its log says why it has not.
       - alert: BerthNodesAreOut
         expr: >-
           sum by (instance) (berth_nodes{state=~"down|not_responding"}) / sum by (instance) (berth_nodes) > 0.1

@@ -205,6 +205,8 @@ fn certificates_are_renewed_without_a_restart_and_refused_once_expired() {
     site.await_members("1 2:replica");
     site.start("n1", "agent");
     assert_says(site.command_on("n1", "sinfo").env("BERTH_TIMEOUT", "1").fails(), "Unable to contact");
+    let diagnosis = site.command_on("n1", "berth").arg("doctor").output().unwrap().stdout;
+    assert_says(String::from_utf8(diagnosis).unwrap(), "The certificate of this host has expired.");
 
     // The whole site was off for too long.
     site.end("ctl1", "controller", Some(Signal::SIGTERM));

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use serde_json::{Value, json};
-use ureq::tls::TlsConfig;
+use ureq::tls::{Certificate, TlsConfig};
 
 use crate::TWO_NODES;
 use crate::harness::{Cluster, Http, controller, eventually};
@@ -85,7 +85,9 @@ fn off_loopback_there_is_only_tls_and_a_restart_keeps_tokens_and_keys() {
         cluster.terminate(&name);
         cluster.up_command().env("BERTH_LOG_FORMAT", "json").output().unwrap();
         let mut http = cluster.http(1);
-        http.tls = TlsConfig::builder().disable_verification(true).build();
+        let authority = std::fs::read(cluster.dir().join("authority/ca.crt")).unwrap();
+        http.tls =
+            TlsConfig::builder().root_certs([Certificate::from_pem(&authority).unwrap()].into()).build();
         http
     };
     let http = restart();

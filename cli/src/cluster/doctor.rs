@@ -9,6 +9,7 @@ use berth_proto::{self as pb, query_request::Table};
 use berth_slurm::fields::Value;
 use berth_slurm::fields::wire::Decoder;
 use berth_slurm::text::printable;
+use berth_slurm::values::format_elapsed;
 
 use super::{status, troubles};
 use crate::slurm::{Error, print};
@@ -52,6 +53,7 @@ pub fn run() -> Result<ExitCode, Error> {
         ("quorum", quorum(&status)),
         ("clocks", clocks(&status)),
         ("disks", disks(&cluster, &status).unwrap_or_else(unchecked)),
+        ("certificates", certificates(&status)),
         ("versions", versions(&status)),
     ];
     if status.leader.is_some() {
@@ -135,6 +137,30 @@ fn disks(cluster: &Local, status: &pb::ClusterStatus) -> Result<Findings, berth_
         ),
         None => (String::new(), vec![warning("Not checked: no controller reports its disk".into(), "")]),
     })
+}
+
+/// A daemon renews its certificate when a third of its life is gone, so by half it has failed to.
+fn certificates(status: &pb::ClusterStatus) -> Findings {
+    let controllers =
+        status.controllers.iter().map(|own| (format!("controller {}", own.id), own.certificate));
+    let all = controllers.chain([("this host".into(), status.host_certificate)]);
+    let all: Vec<_> = all.filter_map(|(whose, validity)| Some((whose, validity?))).collect();
+    let overdue = all.iter().filter(|(_, own)| own.left_s < own.lifetime_s / 2).map(|(whose, own)| match own
+        .left_s
+    {
+        0 => failure(
+            format!("The certificate of {whose} has expired."),
+            "On a controller's host run `berth cluster renew`; elsewhere join again with a new token.",
+        ),
+        left_s => warning(
+            format!("The certificate of {whose} was not renewed, and expires in {}.", format_elapsed(left_s)),
+            "Its daemon's log says why.",
+        ),
+    });
+    let soonest = all.iter().map(|(_, own)| own.left_s).min();
+    let well =
+        soonest.map(|left_s| format!("Each has {} or more left, and renews itself.", format_elapsed(left_s)));
+    (well.unwrap_or_else(|| "None expires.".into()), overdue.collect())
 }
 
 fn versions(status: &pb::ClusterStatus) -> Findings {

@@ -75,6 +75,10 @@ pub async fn scrape(State(services): State<Services>) -> Result<impl IntoRespons
         nodes(&mut sheet, &at.state);
         replica(&mut sheet, services.replica());
         work(&mut sheet, services.meter());
+        if let Some(pb::Validity { left_s, lifetime_s }) = services.identity().validity() {
+            sheet.one("certificate_left_seconds", "Until its own certificate expires", left_s as f64);
+            sheet.one("certificate_lifetime_seconds", "How long a new one lasts", lifetime_s as f64);
+        }
         let mut text = String::new();
         encode_registry(&mut text, &sheet.0).map_err(|error| Status::internal(error.to_string()))?;
         Ok(text)

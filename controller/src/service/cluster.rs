@@ -140,7 +140,7 @@ impl Cluster for Services {
     ) -> Result<Response<pb::ClusterStatus>, Status> {
         self.identity.peer_of(&request)?;
         let mut own = pb::ControllerStatus { reads_served: self.reads.served(), ..self.replica.status() };
-        own.http = self.http.to_string();
+        (own.http, own.certificate) = (self.http.to_string(), self.identity.validity());
         self.skews.report(&self.replica.published().state.site().rules, &mut own);
         Ok(self.with_time(pb::ClusterStatus {
             leader: self.replica.leader(),

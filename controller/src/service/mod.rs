@@ -79,6 +79,10 @@ impl Services {
         Self { http: url.into(), ..self }
     }
 
+    pub fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
     pub fn replica(&self) -> &Replica {
         &self.replica
     }
