@@ -44,6 +44,15 @@ impl Authority {
         dir.join(KEY_FILE).exists()
     }
 
+    /// Deletes the key from `dir`, if it is there.
+    pub fn erase(dir: &Path) -> Result<(), IdentityError> {
+        let path = dir.join(KEY_FILE);
+        if !path.exists() {
+            return Ok(());
+        }
+        std::fs::remove_file(&path).map_err(|cause| IdentityError::File { path, cause })
+    }
+
     pub fn from_pem(certificate: &str, key: &str) -> Result<Self, IdentityError> {
         let subject = Subject::from_pem(certificate).ok_or(IdentityError::Foreign(AUTHORITY_FILE.into()))?;
         let issuer = Issuer::from_ca_cert_pem(certificate, KeyPair::from_pem(key)?)?;

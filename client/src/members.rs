@@ -21,7 +21,7 @@ use crate::disks::{Disk, shortage};
 use crate::failure::{describe, is_removal};
 use crate::identity::{Identity, IdentityError};
 use crate::metadata::clock_offset_ms;
-use crate::roll::{recall_roll, remember_roll, seats};
+use crate::roll::{first_seats, recall_roll, remember_roll, seats};
 use crate::transport::Channel;
 use crate::view::{Seen, View};
 
@@ -95,7 +95,7 @@ impl Members {
         let (table, view, removal, clock_offset_ms) = Default::default();
         let members =
             Self { identity, listed, roll: remembered.clone().into(), table, view, removal, clock_offset_ms };
-        members.seat(&remembered)?;
+        members.seat(&first_seats(&members.listed, &remembered))?;
         Ok(members)
     }
 
@@ -114,18 +114,21 @@ impl Members {
     /// Takes a controller's word for who the controllers are, if it is newer than the last.
     pub fn learn(&self, roll: pb::Roll) {
         let mut known = self.roll.lock().unwrap_or_else(PoisonError::into_inner);
-        if roll.version() <= known.version() {
+        let is_newer = roll.version() > known.version();
+        let has_guessed = roll.version() == known.version() && self.table.load().len() != roll.seats.len();
+        // The first release names nobody.
+        if roll.seats.is_empty() || !(is_newer || has_guessed) {
             return;
         }
-        let remember = || self.identity.home().map_or(Ok(()), |home| remember_roll(home, &roll));
-        if let Err(error) = self.seat(&roll).and_then(|()| remember()) {
+        let remember =
+            || self.identity.home().filter(|_| is_newer).map_or(Ok(()), |home| remember_roll(home, &roll));
+        if let Err(error) = self.seat(&seats(&self.listed, &roll)).and_then(|()| remember()) {
             tracing::warn!("cannot take note of a change of controllers: {error}");
         }
         *known = roll;
     }
 
-    fn seat(&self, roll: &pb::Roll) -> Result<(), IdentityError> {
-        let seats = seats(&self.listed, roll);
+    fn seat(&self, seats: &[pb::Seat]) -> Result<(), IdentityError> {
         let connect = |&pb::Seat { id, ref address, .. }: &pb::Seat| {
             if let Some(member) = self.get(id).filter(|member| member.address == *address) {
                 return Ok((id, member));
@@ -135,7 +138,7 @@ impl Members {
             Ok((id, Arc::new(Member { id, address, channel, ways, named, probe, disk: Disk::default() })))
         };
         self.table.store(Arc::new(seats.iter().map(connect).collect::<Result<_, IdentityError>>()?));
-        self.view.send_modify(|view| view.seat(&seats));
+        self.view.send_modify(|view| view.seat(seats));
         Ok(())
     }
 

@@ -21,14 +21,17 @@ pub fn remember_roll(dir: &Path, roll: &pb::Roll) -> Result<(), IdentityError> {
     write_private(dir, FILE, roll.encode_to_vec())
 }
 
-/// The controllers to use. The roll says who they are, and a host's own settings, where they have the
-/// id, how it reaches them. A listed id above all of the roll's is one that the roll is too old for.
+/// The roll says who the controllers are, and a host's own settings, where they have the id, how it reaches them.
 pub(crate) fn seats(listed: &BTreeMap<u64, String>, roll: &pb::Roll) -> Vec<pb::Seat> {
-    let highest = roll.seats.iter().map(|seat| seat.id).max();
-    let known = roll.seats.iter().map(|seat| {
-        let address = listed.get(&seat.id).unwrap_or(&seat.address).clone();
-        pb::Seat { address, ..*seat }
-    });
+    let reach = |seat: &pb::Seat| listed.get(&seat.id).unwrap_or(&seat.address).clone();
+    roll.seats.iter().map(|seat| pb::Seat { address: reach(seat), ..*seat }).collect()
+}
+
+/// Whom to ask until a controller has answered. A listed id above all that are remembered may have been
+/// removed, or may be one that the memory is too old for.
+pub(crate) fn first_seats(listed: &BTreeMap<u64, String>, remembered: &pb::Roll) -> Vec<pb::Seat> {
+    let highest = remembered.seats.iter().map(|seat| seat.id).max();
     let newer = listed.iter().filter(|&(&id, _)| Some(id) > highest);
-    known.chain(newer.map(|(&id, address)| pb::Seat { id, address: address.clone(), votes: true })).collect()
+    let newer = newer.map(|(&id, address)| pb::Seat { id, address: address.clone(), votes: true });
+    seats(listed, remembered).into_iter().chain(newer).collect()
 }

@@ -9,17 +9,21 @@ use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures_util::{Stream, TryStreamExt, future};
 use nix::sys::resource::{Resource, getrlimit};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::time::{Sleep, sleep};
 use tonic::transport::server::{Connected, TcpConnectInfo};
 
 /// Kept for the log, the history's readers, snapshots and peers.
 const OWN_FILES: usize = 1024;
 /// Each connection takes memory too.
 const MOST_FOR_ONE_CALLER: usize = 32_768;
+/// For a handshake, and a join after it.
+const STRANGERS_STAY: Duration = Duration::from_secs(60);
 
 fn open_file_limit() -> usize {
     getrlimit(Resource::RLIMIT_NOFILE).map_or(OWN_FILES, |(soft, _)| soft.try_into().unwrap_or(usize::MAX))
@@ -72,6 +76,11 @@ pub trait Ticket<S> {
 
     /// The server asks once, when any TLS handshake has succeeded.
     fn show(&self, stream: &S) -> Self::Info;
+
+    /// If not yet, the task is woken when it has.
+    fn has_run_out(&mut self, _: &mut Context) -> bool {
+        false
+    }
 }
 
 pub struct Seated<S, T> {
@@ -87,8 +96,11 @@ impl<S, T: Ticket<S>> Connected for Seated<S, T> {
     }
 }
 
-impl<S: AsyncRead + Unpin, T: Unpin> AsyncRead for Seated<S, T> {
+impl<S: AsyncRead + Unpin, T: Ticket<S> + Unpin> AsyncRead for Seated<S, T> {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buf: &mut ReadBuf) -> Poll<io::Result<()>> {
+        if self.ticket.has_run_out(cx) {
+            return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+        }
         Pin::new(&mut self.stream).poll_read(cx, buf)
     }
 }
@@ -119,18 +131,28 @@ impl<S: AsyncWrite + Unpin, T: Unpin> AsyncWrite for Seated<S, T> {
     }
 }
 
-/// For a connection from the network, which counts against its address until it has shaken hands.
+/// For a connection from the network, which counts against its address, and may not stay, until it has shown
+/// a certificate.
 pub struct NetworkTicket {
     _seat: Seat<()>,
-    handshake: Mutex<Option<Seat<IpAddr>>>,
+    stranger: Option<(Seat<IpAddr>, Pin<Box<Sleep>>)>,
+}
+
+impl NetworkTicket {
+    pub(crate) fn vouch(&mut self) {
+        self.stranger = None;
+    }
 }
 
 impl Ticket<TcpStream> for NetworkTicket {
     type Info = TcpConnectInfo;
 
     fn show(&self, stream: &TcpStream) -> TcpConnectInfo {
-        self.handshake.lock().unwrap_or_else(PoisonError::into_inner).take();
         stream.connect_info()
+    }
+
+    fn has_run_out(&mut self, cx: &mut Context) -> bool {
+        self.stranger.as_mut().is_some_and(|(_, stay)| stay.as_mut().poll(cx).is_ready())
     }
 }
 
@@ -146,7 +168,7 @@ pub(crate) fn seated(
         let Ok(address) = stream.peer_addr().map(|peer| peer.ip()) else { return future::ok(None) };
         let seats = handshakes.take(address).ok_or("it has too many handshakes open").and_then(|handshake| {
             let _seat = all.take(()).ok_or("the limit on open files leaves room for no more")?;
-            Ok(NetworkTicket { _seat, handshake: Mutex::new(Some(handshake)) })
+            Ok(NetworkTicket { _seat, stranger: Some((handshake, Box::pin(sleep(STRANGERS_STAY)))) })
         });
         if let Err(cause) = &seats {
             turned_away += 1;

@@ -13,7 +13,7 @@ use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::server::{ClientHello, NoServerSessionStorage, ResolvesServerCert, WebPkiClientVerifier};
 use rustls::sign::CertifiedKey;
 use rustls::{ClientConfig, RootCertStore, ServerConfig, SignatureScheme};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_rustls::server::TlsStream;
@@ -22,6 +22,9 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 use crate::certificate::Subject;
 use crate::identity::{CERTIFICATE_FILE, IdentityError};
 use crate::key::HostKey;
+use crate::seats::{NetworkTicket, Seated};
+
+pub(crate) type Accepted = Seated<TcpStream, NetworkTicket>;
 
 /// Long, since thousands of nodes may shake hands at once.
 pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -110,17 +113,27 @@ pub(crate) fn acceptor(roots: Arc<RootCertStore>, own: Arc<Current>) -> Result<T
     Ok(Arc::new(config).into())
 }
 
+fn noting_certificate(mut secured: TlsStream<Accepted>) -> TlsStream<Accepted> {
+    let (connection, session) = secured.get_mut();
+    if session.peer_certificates().is_some() {
+        connection.ticket.vouch();
+    }
+    secured
+}
+
 /// Shakes hands with many at once, and passes on those that succeed.
-pub(crate) fn accept<C: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
+pub(crate) fn accept(
     acceptor: TlsAcceptor,
-    connections: impl Stream<Item = io::Result<C>>,
-) -> impl Stream<Item = io::Result<TlsStream<C>>> {
+    connections: impl Stream<Item = io::Result<Accepted>>,
+) -> impl Stream<Item = io::Result<TlsStream<Accepted>>> {
     let start = (acceptor, Box::pin(connections), JoinSet::new());
     stream::unfold(start, |(acceptor, mut connections, mut handshakes)| async move {
         loop {
             tokio::select! {
                 Some(ended) = handshakes.join_next() => match ended {
-                    Ok(Ok(Ok(secured))) => return Some((Ok(secured), (acceptor, connections, handshakes))),
+                    Ok(Ok(Ok(secured))) => {
+                        return Some((Ok(noting_certificate(secured)), (acceptor, connections, handshakes)));
+                    }
                     Ok(Ok(Err(error))) => tracing::debug!("a handshake failed: {error}"),
                     Ok(Err(_)) | Err(_) => {}
                 },

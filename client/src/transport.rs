@@ -24,7 +24,7 @@ use crate::gate::Gate;
 use crate::identity::{Identity, IdentityError, Peer, Role};
 use crate::metadata::CLUSTER_ID;
 use crate::seats::{NetworkTicket, Seated, seated};
-use crate::tls::{self, HANDSHAKE_TIMEOUT};
+use crate::tls::{self, Accepted, HANDSHAKE_TIMEOUT};
 use crate::wire::{self, Connection};
 
 /// Lets a long listing flow without waiting for acknowledgements.
@@ -66,14 +66,10 @@ pub fn server() -> Server<Stack<Gate, util::Identity>> {
 
 impl Identity {
     /// Puts TLS on `connections`. A certificate that a caller shows must be from this cluster's authority.
-    pub fn secure<C, S>(
+    pub fn secure<S: Stream<Item = io::Result<Accepted>>>(
         &self,
         connections: S,
-    ) -> Result<impl Stream<Item = io::Result<TlsStream<C>>> + use<C, S>, IdentityError>
-    where
-        C: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        S: Stream<Item = io::Result<C>>,
-    {
+    ) -> Result<impl Stream<Item = io::Result<TlsStream<Accepted>>> + use<S>, IdentityError> {
         Ok(tls::accept(tls::acceptor(self.roots.clone(), self.current.clone())?, connections))
     }
 

@@ -24,7 +24,10 @@ pub async fn run(node: &Node) -> Result<Infallible, Error> {
     tokio::select! {
         result = follow_membership(node) => result,
         never = obtain_authority(node) => match never {},
-        () = node.peers.disowned() => Err(Error::Removed(node.id)),
+        () = node.peers.disowned() => {
+            node.identity.home().map(Authority::erase).transpose()?;
+            Err(Error::Removed(node.id))
+        }
     }
 }
 

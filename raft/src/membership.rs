@@ -12,26 +12,42 @@ use berth_storage::types::Membership;
 use futures_util::future::join_all;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{BasicNode, EntryPayload, Precondition};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::election;
 use crate::node::Node;
 
 const LOOK: Duration = Duration::from_millis(50);
+/// A learner that is no further behind than this has caught up.
+const KEEPING_UP: Duration = Duration::from_secs(1);
 /// A controller that takes longer over a probe is counted out.
 const PROBE_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Runs for ever.
 pub async fn run(node: &Node) {
-    let mut leadership = node.leadership.subscribe();
+    let (mut leadership, mut changes) =
+        (node.leadership.subscribe(), node.storage.machine.publications().changes());
+    let mut goal = (0, Instant::now());
     while leadership.wait_for(Option::is_some).await.is_ok() {
-        // A learner that reaches this within one look keeps up with the log.
-        let goal = node.published().index;
-        sleep(LOOK).await;
-        if node.leadership.borrow().is_some() {
-            step(node, goal).await;
+        changes.mark_unchanged();
+        if goal.0 == 0 || goal.1.elapsed() > KEEPING_UP {
+            goal = (node.published().index, Instant::now());
         }
+        if is_settled(node) {
+            goal.0 = 0;
+            changes.changed().await.ok();
+        } else {
+            step(node, goal.0).await;
+        }
+        sleep(LOOK).await;
     }
+}
+
+fn is_settled(node: &Node) -> bool {
+    let (stored, published) = (node.membership(), node.published());
+    let mut wanted = published.state.roster().seats().map(|seat| (seat.id, seat.votes)).peekable();
+    let present = stored.nodes().map(|(&id, _)| (id, stored.voter_ids().any(|voter| voter == id)));
+    wanted.peek().is_none() || wanted.eq(present)
 }
 
 async fn step(node: &Node, goal: u64) {

@@ -89,8 +89,8 @@ impl Peers {
         Ok(links.entry(id).or_insert(Link { id, address, control, bulk, clock, disowned }).clone())
     }
 
-    /// Returns the links to `members`, and closes those to controllers that have left. Listed ones that
-    /// are newer than any member stay, since a replica that is catching up has yet to read of them.
+    /// Returns the links to `members`, and closes those to controllers that have left. The listed ones
+    /// stay while this replica is no member: it is then catching up, and has yet to read of them.
     pub fn keep<'a>(&self, members: impl Iterator<Item = (u64, &'a str)>) -> Vec<Link> {
         let members: BTreeMap<u64, &str> = members.collect();
         for (&id, address) in members.iter().filter(|&(&id, _)| id != self.0.id) {
@@ -98,7 +98,7 @@ impl Peers {
                 tracing::error!("controller {id} cannot be reached: {error}");
             }
         }
-        let is_ahead = |id: &u64| self.0.listed.contains_key(id) && Some(id) > members.keys().next_back();
+        let is_ahead = |id: &u64| self.0.listed.contains_key(id) && !members.contains_key(&self.0.id);
         lock(&self.0.links).retain(|id, _| members.contains_key(id) || is_ahead(id));
         self.all()
     }

@@ -5,6 +5,8 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 
+use berth_client::Identity;
+use berth_proto as pb;
 use nix::sys::signal::Signal;
 
 use crate::harness::{Cluster, Run, Site, controller, eventually};
@@ -184,7 +186,7 @@ fn a_cluster_on_one_machine_changes_its_members_and_goes_down_and_up() {
     };
     let first = cluster.status()["controllers"][0]["address"].as_str().unwrap().to_owned();
     let add = |role, port| {
-        let token = admin(&["add", role, &format!("{}:{port}", berth_proto::host_of(&first))]).succeeds();
+        let token = admin(&["add", role, &format!("{}:{port}", pb::host_of(&first))]).succeeds();
         admin(&["join", token.trim(), "--dir"]).arg(cluster.dir()).succeeds();
     };
     (0..6).for_each(|_| drop(cluster.run("sbatch", &["--wait", "--wrap", "true"])));
@@ -200,6 +202,8 @@ fn a_cluster_on_one_machine_changes_its_members_and_goes_down_and_up() {
     let has_key = |id| cluster.dir().join(controller(id)).join("identity/ca.key").exists();
     assert_eq!([1, 2, 3].map(has_key), [true, false, true]);
     assert!(admin(&["transfer-leader", "2"]).fails().contains("no voting controller 2"));
+
+    assert_replica_has_no_say(&cluster, &first);
 
     let served = || cluster.status()["controllers"][1]["reads_served"].as_u64().unwrap();
     let before = served();
@@ -222,5 +226,39 @@ fn a_cluster_on_one_machine_changes_its_members_and_goes_down_and_up() {
     cluster.await_members("2:replica 3");
     assert!(!cluster.dir().join("pid/controller-1").exists());
     assert_eq!(cluster.record(1, "State"), "COMPLETED");
+    assert!(!has_key(1));
+
+    // One that was down when it was removed learns of it when it starts.
+    cluster.kill("controller-2");
+    admin(&["remove", "2"]).succeeds();
+    let mut late = cluster.command("timeout");
+    late.args(["90", "berth"]);
+    let late =
+        late.args(["controller", "--config"]).arg(cluster.settings_path("controller-2")).output().unwrap();
+    assert!(late.status.success() && String::from_utf8_lossy(&late.stderr).contains("has been removed"));
     cluster.run("sbatch", &["--wait", "--wrap", "true"]);
+    assert!(cluster.run("berth", &["audit"]).contains("roster"));
+}
+
+#[test]
+fn the_last_of_the_first_controllers_is_forgotten_though_every_daemon_lists_it() {
+    let cluster = Cluster::start_with(TWO_NODES, &["--emulate"]);
+    cluster.run("berth", &["cluster", "remove", "3"]);
+    cluster.await_members("1 2");
+    cluster.down();
+    cluster.up();
+    cluster.await_members("1 2");
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn assert_replica_has_no_say(cluster: &Cluster, voter: &str) {
+    let replica = Identity::load(&cluster.dir().join("controller-2/identity")).unwrap();
+    let mut client = pb::raft_client::RaftClient::new(replica.channel(voter).unwrap());
+    client.probe(pb::ProbeRequest {}).await.unwrap();
+    let refusals = [
+        client.share_authority(pb::ShareAuthorityRequest {}).await.unwrap_err(),
+        client.request_vote(pb::VoteRequest::default()).await.unwrap_err(),
+        client.heartbeat(pb::AppendRequest::default()).await.unwrap_err(),
+    ];
+    assert_eq!(refusals.map(|status| status.code()), [tonic::Code::PermissionDenied; 3]);
 }

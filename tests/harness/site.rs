@@ -110,7 +110,7 @@ impl Site {
         command
     }
 
-    /// An agent is listening when this returns.
+    /// Commands wait for an agent once this has returned.
     pub fn start(&self, host: &str, daemon: &str) {
         let log = self.dir().join(format!("log/{host}-{daemon}.log"));
         let log = OpenOptions::new().append(true).create(true).open(log).unwrap();

@@ -186,7 +186,8 @@ fn choose_addresses(count: u64) -> Result<Members> {
 /// the first release kept it from them.
 pub fn install_authority(layout: &Layout, plan: &Plan) -> Result<()> {
     let founders = plan.controllers.iter().filter(|&&id| id <= plan.manifest.controllers);
-    for dir in founders.map(|&id| layout.home(&Daemon::Controller(id)).join(IDENTITY)) {
+    let founders = founders.map(|&id| Daemon::Controller(id)).filter(|daemon| !layout.is_removed(daemon));
+    for dir in founders.map(|daemon| layout.home(&daemon).join(IDENTITY)) {
         if !Authority::is_in(&dir) {
             Authority::load(&layout.path(AUTHORITY))?.save(&dir)?;
         }

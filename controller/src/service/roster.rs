@@ -8,7 +8,7 @@ use berth_client::{Pass, not_leader, removed};
 use berth_proto::{self as pb, Cause, Refusal, change, roster_change::Kind, write_request};
 use berth_state::{Roster, State};
 use tokio::time::timeout;
-use tonic::Status;
+use tonic::{Code, Status};
 
 use super::Services;
 use super::access::Speaker;
@@ -44,8 +44,7 @@ fn change_in(request: &mut pb::WriteRequest) -> Option<&mut pb::RosterChange> {
 }
 
 impl Services {
-    /// Commits a write. For a change of the roster it replies only once Raft has followed suit: a retry finds
-    /// its reply in the state, and waits for the rest.
+    /// Commits a write of any kind.
     pub(super) async fn commit_any(
         &self,
         speaker: Speaker,
@@ -54,15 +53,28 @@ impl Services {
         let Some(change) = change_in(&mut request) else { return self.commit(speaker, request).await };
         change.founders = self.replica.roll().seats;
         let change = change.clone();
-        if self.check_administrator(&speaker).await?.is_err() {
-            // The state refuses it in the same words.
-            return self.commit(speaker, request).await;
+        let allowed = self.require_administrator(&speaker, &self.replica.published().state, "do this").await;
+        match (allowed, speaker.pass.clone()) {
+            (Ok(()), Some(pass)) => Box::pin(self.change_roster(speaker, pass, change, request)).await,
+            (Err(status), _) if status.code() != Code::PermissionDenied => Err(status),
+            // It is refused as any other write would be, which leaves a record.
+            _ => self.commit(speaker, request).await,
         }
+    }
+
+    /// Replies only once Raft has followed suit. A retry finds its reply in the state, and waits for the rest.
+    async fn change_roster(
+        &self,
+        speaker: Speaker,
+        pass: Pass,
+        change: pb::RosterChange,
+        request: pb::WriteRequest,
+    ) -> Result<pb::Reply, Status> {
         // Two removals must not each count on the other's controller.
         let _turn = self.roster_turn.lock().await;
         let state = self.barrier().await?.state.clone();
         let is_retry = request.id.is_some_and(|id| state.reply_to(speaker.user.uid, &id).is_some());
-        if !is_retry && let Err(refusal) = self.check_change(&state, &change, speaker.pass.as_ref()).await? {
+        if !is_retry && let Err(refusal) = self.check_change(&state, &change, &pass).await? {
             return Ok(refusal.into());
         }
         drop(state);
@@ -88,24 +100,19 @@ impl Services {
         Ok(reply)
     }
 
-    async fn check_administrator(&self, speaker: &Speaker) -> Result<Result<(), Refusal>, Status> {
-        let state = &self.replica.published().state;
-        let caller = self.caller(speaker, state).await?;
-        Ok(state.check_administrator(&caller, "list the cluster's members"))
-    }
-
     /// A leader that is to be removed hands over here, and its successor takes the request.
     async fn check_change(
         &self,
         state: &State,
         change: &pb::RosterChange,
-        pass: Option<&Pass>,
+        pass: &Pass,
     ) -> Result<Result<(), Refusal>, Status> {
         let after = match state.roster().after(change, state.site(), self.replica.now()) {
             Ok(after) => after,
             Err(refusal) => return Ok(Err(refusal)),
         };
-        if let Some(host) = pass.filter(|pass| !admits(&after, pass)).map(|pass| &pass.peer.host) {
+        if !admits(&after, pass) {
+            let host = &pass.peer.host;
             let detail = format!("that would shut out {host}, whose agent this is: run it on another host");
             return Ok(Err(refused(detail)));
         }
@@ -170,9 +177,7 @@ impl Services {
     }
 
     pub(super) async fn roster_view(&self, speaker: &Speaker, state: &State) -> Result<pb::Rows, Status> {
-        self.check_administrator(speaker)
-            .await?
-            .map_err(|refusal| Status::permission_denied(refusal.detail))?;
+        self.require_administrator(speaker, state, "see or change the cluster's members").await?;
         let mut roster = state.roster().record().unwrap_or_default();
         roster.invitations.iter_mut().for_each(|invitation| invitation.digest.clear());
         let (roll, authority) = (Some(self.replica.roll()), self.identity.authority().into());

@@ -45,6 +45,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let prepare =
         |home: &Home, identity: &Identity, address: &str| prepare_state(home, FIRST, identity, Some(address));
     let homes = found(&arguments.founding, &site, prepare)?;
+    homes[1].promise_agent();
     announce("This host is controller 1 of a new cluster.", &homes)
 }
 

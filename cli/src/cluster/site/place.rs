@@ -3,9 +3,10 @@
 use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::os::unix::fs::lchown;
+use std::os::unix::net::UnixListener;
 use std::path::{self, Path, PathBuf};
 
-use berth_client::{Authority, Identity, Role, remember_roll};
+use berth_client::{Authority, DEFAULT_SOCKET, Identity, Role, ShortPath, remember_roll};
 use berth_proto as pb;
 use nix::unistd::User;
 use toml::{Table, Value};
@@ -251,6 +252,15 @@ impl Home {
             Ok(Err(_)) => Err(Error::unusable(&self.state(), "its controller is running: stop it first")),
             _ => Ok(()),
         }
+    }
+
+    /// Leaves a socket as a stopped agent would, so that a command given just as the first one starts waits
+    /// for it. Failure costs only that.
+    pub fn promise_agent(&self) {
+        let socket =
+            self.socket.map_or_else(|| DEFAULT_SOCKET.into(), |name| self.settings.with_file_name(name));
+        socket.parent().map(open_directory).transpose().ok();
+        ShortPath::new(&socket).and_then(|path| UnixListener::bind(&path)).ok();
     }
 
     pub fn make_private(&self) -> Result<()> {
