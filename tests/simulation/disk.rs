@@ -25,6 +25,11 @@ pub struct Disk {
 }
 
 impl Disk {
+    /// As `berth cluster join` leaves it: empty, and known to be no wiped voter's.
+    pub fn prepare_to_join(&mut self) {
+        self.head.joined = true;
+    }
+
     fn store(&mut self, count: usize) {
         self.entries.extend(self.unsynced.drain(..).take(count).map(|entry| (entry.log_id.index, entry)));
     }

@@ -17,7 +17,7 @@ type Fault = fn(&mut Nemesis, Duration) -> Cure;
 pub const FAULTS: [(&str, Fault); 16] = [
     ("fault: a controller crashes", |it, _| it.kill(vec![it.any_controller()], true)),
     ("fault: a controller loses power", |it, _| it.kill(vec![it.any_controller()], false)),
-    ("fault: all controllers lose power", |it, _| it.kill(it.world.controllers.clone().collect(), false)),
+    ("fault: all controllers lose power", |it, _| it.kill(it.world.installed(), false)),
     ("fault: a controller is stopped", |it, _| it.stop(it.any_controller())),
     ("fault: an agent crashes", |it, _| it.kill(vec![it.any_node()], true)),
     ("fault: a node reboots", |it, _| it.kill(vec![it.any_node()], false)),
@@ -109,7 +109,7 @@ impl Nemesis {
 
     fn any_controller(&self) -> Place {
         let leader = self.world.leader().filter(|_| fastrand::bool());
-        self.named(leader.unwrap_or_else(|| fastrand::usize(self.world.controllers.clone())))
+        self.named(leader.unwrap_or_else(|| fastrand::choice(self.world.installed()).unwrap()))
     }
 
     fn any_node(&self) -> Place {

@@ -6,6 +6,7 @@ mod faults;
 mod kernel;
 mod network;
 mod node;
+mod operator;
 mod oracle;
 mod seed;
 mod trace;
@@ -28,7 +29,8 @@ const MOST_FAILURES: usize = 5;
 const REAL_TIME_LIMIT_S: u32 = 300;
 
 /// Besides every kind of fault, a run must have come to each of these.
-const COMMON: [&str; 12] = [
+const COMMON: [&str; 13] = [
+    "a controller is replaced",
     "a failover is timed",
     "the leader changes",
     "a snapshot replaces a log",

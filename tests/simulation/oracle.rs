@@ -16,9 +16,11 @@ use crate::network::Place;
 use crate::trace::note;
 
 pub struct Oracle {
-    voters: usize,
+    pub voters: BTreeSet<Place>,
     /// For each term, how far each disk has taken the entries of that term's leader.
     accepted: BTreeMap<u64, BTreeMap<Place, u64>>,
+    /// By term and index: what that term's leader has put on some disk, and is not committed yet.
+    pending: BTreeMap<(u64, u64), Entry>,
     /// The state after each committed entry.
     states: Vec<State>,
     term: u64,
@@ -33,9 +35,20 @@ pub struct Oracle {
 
 impl Oracle {
     pub fn new(voters: usize) -> Self {
-        let (accepted, jobs, replies, ordered, launched, history) = Default::default();
+        let (accepted, pending, jobs, replies, ordered, launched, history) = Default::default();
         let states = vec![State::default()];
-        Self { voters, accepted, states, term: 0, jobs, replies, ordered, launched, history }
+        Self {
+            voters: (0..voters).collect(),
+            accepted,
+            pending,
+            states,
+            term: 0,
+            jobs,
+            replies,
+            ordered,
+            launched,
+            history,
+        }
     }
 
     pub fn index(&self) -> u64 {
@@ -51,13 +64,26 @@ impl Oracle {
     pub fn stored(&mut self, disk: Place, before: &Head, head: &Head, entries: &BTreeMap<u64, Entry>) {
         let is_in = |term| [before, head].iter().any(|head| head.vote.is_some_and(|vote| vote.0 == term));
         let Some((term, index)) = head.last.filter(|&(term, _)| is_in(term)) else { return };
-        let accepted = self.accepted.entry(term).or_default();
-        accepted.insert(disk, index);
-        let mut indexes: Vec<u64> = accepted.values().copied().collect();
-        indexes.sort_unstable_by(|a, b| b.cmp(a));
-        for index in self.index() + 1..=indexes.get(self.voters / 2).copied().unwrap_or(0) {
-            self.commit(entries.get(&index).expect("an entry was purged before it was committed").clone());
+        self.accepted.entry(term).or_default().insert(disk, index);
+        for index in self.index() + 1..=index {
+            let entry = entries.get(&index).expect("an entry was purged before it was committed");
+            self.pending.insert((term, index), entry.clone());
         }
+        while self.has_majority(term, self.index() + 1) {
+            let entry = self.pending.remove(&(term, self.index() + 1)).unwrap();
+            self.commit(entry);
+        }
+    }
+
+    /// A leader counts by its next set of voters before any disk has that. It differs from the last by one
+    /// step that the roster asks for, so the majorities of the two overlap, and either will do.
+    fn has_majority(&self, term: u64, index: u64) -> bool {
+        let has_it = |place: &&Place| self.accepted[&term].get(*place).is_some_and(|&last| last >= index);
+        let is_enough = |voters: &BTreeSet<Place>| 2 * voters.iter().filter(has_it).count() > voters.len();
+        let wanted: BTreeSet<_> = self.state().roster().seats().map(|seat| place_of(seat.id)).collect();
+        let steps = self.voters.symmetric_difference(&wanted).filter(|_| !wanted.is_empty());
+        is_enough(&self.voters)
+            || steps.map(|&step| &self.voters ^ &BTreeSet::from([step])).any(|next| is_enough(&next))
     }
 
     fn commit(&mut self, entry: Entry) {
@@ -68,10 +94,12 @@ impl Oracle {
             note("the leader changes", id);
         }
         note("an entry is committed", id);
-        if let EntryPayload::Normal(batch) = entry.payload {
-            for command in batch.decode().unwrap() {
-                self.apply(&mut state, &command);
+        match entry.payload {
+            EntryPayload::Normal(batch) => {
+                batch.decode().unwrap().iter().for_each(|command| self.apply(&mut state, command))
             }
+            EntryPayload::Membership(members) => self.voters = members.voter_ids().map(place_of).collect(),
+            EntryPayload::Blank => {}
         }
         assert!(state.time().ms_since(kernel::true_time()) < 1000, "one wrong clock has moved the cluster's");
         self.states.push(state);
@@ -135,6 +163,10 @@ impl Oracle {
         self.state().records().for_each(|record| restore.add(record).unwrap());
         assert!(restore.finish().unwrap() == *self.state(), "a restored snapshot differs from live state");
     }
+}
+
+fn place_of(id: u64) -> Place {
+    id as Place - 1
 }
 
 pub fn is_too_old(reply: &pb::Reply) -> bool {

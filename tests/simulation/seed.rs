@@ -26,7 +26,7 @@ pub fn run(seed: u64, dir: PathBuf) -> ! {
     trace::tell();
     kernel::boot(seed);
     let world = World::new(seed, dir);
-    (0..world.hosts.len()).for_each(|place| world.start(place));
+    world.start_all();
     let longest_wait = if seed.is_multiple_of(8) { failover(world) } else { storm(world) };
     world.is_closing.store(true, Relaxed);
     world.rush.notify_waiters();
@@ -91,14 +91,18 @@ fn unfinished(world: &World) -> Option<String> {
     let (oracle, replicas) = (lock(&world.oracle), world.replicas());
     let is_current = |replica: &berth_raft::Replica| replica.published().index == oracle.index();
     if world.users_left.load(Relaxed) > 0 {
-        Some("a user still waits for an answer".into())
+        Some("a user or the administrator still waits".into())
     } else if let Some(job) = oracle.state().jobs().find(|job| job.phase() != Phase::Ended) {
         Some(format!("job {} is still {:?}", job.id, job.state))
     } else if let Some((id, _)) = oracle.state().nodes().find(|(_, node)| !node.takes_jobs()) {
         Some(format!("{id:?} takes no jobs"))
     } else if world.nodes.iter().any(|node| !lock(node).spool.is_empty()) {
         Some("a node still holds an attempt".into())
-    } else if replicas.iter().filter(|(_, replica)| is_current(replica)).count() < world.controllers.len() {
+    } else if !oracle
+        .voters
+        .iter()
+        .all(|&voter| replicas.iter().any(|open| open.0 == voter && is_current(open.1)))
+    {
         Some("a replica is behind".into())
     } else {
         (!oracle.state().is_configured()).then(|| "the cluster has no site".into())
@@ -112,7 +116,8 @@ fn check_replicas(world: &World) {
 }
 
 fn check_histories(world: &World) {
-    for (place, replica) in world.replicas() {
+    let voters = lock(&world.oracle).voters.clone();
+    for (place, replica) in world.replicas().into_iter().filter(|(place, _)| voters.contains(place)) {
         let mut rows = Vec::new();
         let keep = |job| {
             rows.push(job);

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use berth_agent::Link;
-use berth_client::{Authority, Controllers, Identity, Peer, Role};
+use berth_client::{Authority, Controllers, Identity, Peer, Role, remember_roll};
 use berth_proto as pb;
 use berth_raft::{Replica, ReplicaOptions};
 use berth_state::{NodeId, fixture};
@@ -19,6 +19,7 @@ use crate::disk::{self, Disk};
 use crate::kernel::Host;
 use crate::network::{Network, Place, address};
 use crate::node::{Node, Supervisors};
+use crate::operator;
 use crate::oracle::Oracle;
 use crate::users::{self, Memory};
 
@@ -29,8 +30,14 @@ const LOGIN_HOSTS: usize = 2;
 const PATIENT_S: u32 = 300;
 pub const IMPATIENT_S: u32 = 5;
 
+type Addresses = BTreeMap<u64, String>;
+
 pub struct World {
     pub controllers: Range<Place>,
+    /// The last of them, in a seed in which it is to replace another.
+    spare: Option<Place>,
+    /// The controllers that have been set up, each with the addresses in its settings.
+    installed: Mutex<BTreeMap<Place, Addresses>>,
     pub compute: Range<Place>,
     pub login: Range<Place>,
     pub hosts: Vec<&'static Host>,
@@ -51,7 +58,7 @@ pub struct World {
     pub users_left: AtomicUsize,
     daemons: Mutex<BTreeMap<Place, Daemon>>,
     snapshot_entries: u64,
-    identity: Identity,
+    pub identity: Identity,
     dir: PathBuf,
 }
 
@@ -84,19 +91,27 @@ impl World {
     /// Snapshot files go in `dir`.
     pub fn new(seed: u64, dir: PathBuf) -> &'static Self {
         let voters = if fastrand::u8(..12) == 0 { 5 } else { 3 };
-        let (compute, login) = (voters..voters + NODES, voters + NODES..voters + NODES + LOGIN_HOSTS);
-        let names =
-            (1..=voters).map(|id| format!("controller-{id}")).chain((0..NODES).map(|id| format!("n{id}")));
+        let spare = (seed % 4 == 2).then_some(voters);
+        let controllers = 0..voters + usize::from(spare.is_some());
+        let compute = controllers.end..controllers.end + NODES;
+        let login = compute.end..compute.end + LOGIN_HOSTS;
+        let founders: Addresses = (0..voters).map(|place| (place as u64 + 1, address(place))).collect();
+        let names = (1..=controllers.end as u64)
+            .map(pb::controller_name)
+            .chain((0..NODES).map(|id| format!("n{id}")));
         let names = names.chain((0..LOGIN_HOSTS).map(|id| format!("login{id}")));
         let is_long = seed % 16 == 15;
         let anyone = Peer { role: Role::Login, host: "anyone".into() };
-        Box::leak(Box::new(Self {
+        let authority = Authority::create().unwrap();
+        let world = Box::leak(Box::new(Self {
             hosts: names.map(Host::new).collect(),
             network: Network::new(login.end),
-            controllers: 0..voters,
+            spare,
+            installed: Mutex::new((0..voters).map(|place| (place, founders.clone())).collect()),
             compute,
             login,
-            disks: (0..voters).map(|_| Mutex::default()).collect(),
+            disks: controllers.clone().map(|_| Mutex::default()).collect(),
+            controllers,
             nodes: (0..NODES).map(|_| Mutex::default()).collect(),
             oracle: Oracle::new(voters).into(),
             memory: Mutex::default(),
@@ -105,16 +120,38 @@ impl World {
             is_long,
             rush: Notify::new(),
             is_closing: false.into(),
-            users_left: (LOGIN_HOSTS * users::PER_HOST).into(),
+            users_left: (LOGIN_HOSTS * users::PER_HOST + usize::from(spare.is_some())).into(),
             daemons: Mutex::default(),
             snapshot_entries: fastrand::choice([4, 12, 1000]).unwrap(),
-            identity: Authority::create().unwrap().issue(&anyone).unwrap(),
+            identity: authority.issue(&anyone).unwrap(),
             dir,
-        }))
+        }));
+        if spare.is_some() {
+            (0..voters).for_each(|place| authority.save(&world.home(place)).unwrap());
+        }
+        world
     }
 
-    fn members(&self) -> BTreeMap<u64, String> {
-        self.controllers.clone().map(|place| (place as u64 + 1, address(place))).collect()
+    /// Where a controller keeps its keys.
+    fn home(&self, place: Place) -> PathBuf {
+        self.dir.join(format!("{}-keys", self.hosts[place].name))
+    }
+
+    pub fn installed(&self) -> Vec<Place> {
+        lock(&self.installed).keys().copied().collect()
+    }
+
+    /// Sets up a controller that has joined, and starts it.
+    pub fn install(&'static self, place: Place, roll: &pb::Roll) {
+        remember_roll(&self.home(place), roll).unwrap();
+        lock(&self.disks[place]).prepare_to_join();
+        let addresses = roll.seats.iter().map(|seat| (seat.id, seat.address.clone())).collect();
+        lock(&self.installed).insert(place, addresses);
+        self.start(place);
+    }
+
+    fn addresses(&self, place: Place) -> Addresses {
+        lock(&self.installed)[&place].clone()
     }
 
     fn identity(&'static self, place: Place, role: Role) -> Identity {
@@ -123,7 +160,11 @@ impl World {
     }
 
     fn access(&'static self, place: Place, role: Role) -> Controllers {
-        Controllers::new(self.identity(place, role), self.members()).unwrap()
+        Controllers::new(self.identity(place, role), self.addresses(0)).unwrap()
+    }
+
+    pub fn start_all(&'static self) {
+        (0..self.hosts.len()).filter(|&place| Some(place) != self.spare).for_each(|place| self.start(place));
     }
 
     pub fn start(&'static self, place: Place) {
@@ -134,16 +175,16 @@ impl World {
         } else if self.compute.contains(&place) {
             host.run(move || self.agent(place));
         } else {
-            host.run(move || async move { users::run(self, place, self.access(place, Role::Login)).await });
+            host.run(move || self.login_host(place));
         }
     }
 
     async fn controller(&'static self, place: Place, shutdown: Arc<Notify>) {
-        let identity = self.identity(place, Role::Controller);
+        let identity = self.identity(place, Role::Controller).at_home(&self.home(place));
         let options = ReplicaOptions {
             id: place as u64 + 1,
             dir: self.dir.join(&self.hosts[place].name),
-            members: self.members(),
+            members: self.addresses(place),
             identity: identity.clone(),
             snapshot_entries: Some(self.snapshot_entries),
         };
@@ -164,9 +205,20 @@ impl World {
         let node = &self.nodes[id.index()];
         let incarnation = format!("boot {}", lock(node).boots);
         let held = lock(node).adopt();
-        Link::new(self.access(place, Role::Compute), Supervisors { world: self, id }, incarnation, held)
-            .run()
-            .await;
+        let controllers = self.access(place, Role::Compute);
+        let link = Link::new(controllers.clone(), Supervisors { world: self, id }, incarnation, held);
+        tokio::join!(link.run(), controllers.tend());
+    }
+
+    async fn login_host(&'static self, place: Place) {
+        let controllers = self.access(place, Role::Login);
+        let operator = async {
+            if let Some(spare) = self.spare.filter(|_| place == self.login.start) {
+                operator::replace(self, &controllers, spare).await;
+                self.users_left.fetch_sub(1, Relaxed);
+            }
+        };
+        tokio::join!(users::run(self, place, controllers.clone()), operator, controllers.tend());
     }
 
     /// As SIGTERM does.

@@ -154,9 +154,12 @@ unsafe extern "C" fn syscall(
 ) -> c_long {
     // SAFETY: the caller keeps to the manual page of that system call.
     unsafe {
-        match CURRENT.get().filter(|_| number == libc::SYS_futex) {
-            Some(me) => futex(me, &*(a as *const AtomicU32), b as c_int, c as u32, d as *const timespec),
-            None => real_syscall()(number, a, b, c, d, e, f),
+        match (CURRENT.get(), number) {
+            (Some(_), libc::SYS_getrandom) => getrandom(a as *mut u8, b, c as c_uint) as c_long,
+            (Some(me), libc::SYS_futex) => {
+                futex(me, &*(a as *const AtomicU32), b as c_int, c as u32, d as *const timespec)
+            }
+            _ => real_syscall()(number, a, b, c, d, e, f),
         }
     }
 }
