@@ -93,7 +93,9 @@ impl Replica {
         // The first answer comes once Raft runs and has published its metrics.
         node.raft.with_raft_state(|_| ()).await.map_err(Error::halted)?;
         let (listed, logged) = (members.into_keys().collect(), node.voters());
-        if founds && node.roll().index == 0 && listed != logged {
+        // The list must match only the founders. A later entry counts even before it is known to be committed.
+        let is_unchanged = node.membership().log_id().is_none_or(|id| id.index == 0);
+        if founds && is_unchanged && listed != logged {
             stop(&node).await;
             return Err(Error::OtherMembers { listed, holder: id, logged });
         }

@@ -3,6 +3,7 @@
 mod cluster;
 mod commands;
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::time::Duration;
 
@@ -10,7 +11,11 @@ use berth_client::Role;
 use berth_proto as pb;
 use berth_raft::{Error, Unavailable};
 use berth_state::JobId;
+use berth_storage::types::{Entry, Membership, log_id, vote};
+use berth_storage::{Storage, StorageOptions};
 use cluster::{Cluster, eventually};
+use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
+use openraft::{BasicNode, EntryPayload};
 
 async fn assert_all_alike(cluster: &Cluster, jobs: u64, finished: u64) {
     let ids = cluster.ids();
@@ -202,4 +207,24 @@ async fn only_controllers_are_served() {
         let denied = codes.map(|status| status.is_some_and(|s| s.code() == tonic::Code::PermissionDenied));
         assert_eq!(denied, [!served; 8], "{role:?}");
     }
+}
+
+#[tokio::test]
+async fn a_founder_that_crashed_during_the_first_change_of_members_opens() {
+    let mut cluster = Cluster::plan(3, None);
+    let first = |count| {
+        let nodes = cluster.members.iter().take(count).map(|(&id, address)| (id, BasicNode::new(address)));
+        Membership::from(nodes.collect::<BTreeMap<_, _>>())
+    };
+    let owner = format!("controller 1 of cluster {}", cluster.identity(Role::Controller, 1).cluster_id());
+    let mut storage =
+        Storage::open(StorageOptions { dir: cluster.dir(1), owner, snapshot_entries: None }).unwrap();
+    storage.log.found(first(3)).await.unwrap();
+    storage.log.join().await.unwrap();
+    storage.log.save_vote(&vote(1, 2, true)).await.unwrap();
+    storage.log.save_committed(Some(log_id(0, 0))).await.unwrap();
+    let change = Entry { log_id: log_id(1, 1), payload: EntryPayload::Membership(first(2)) };
+    storage.log.blocking_append([change]).await.unwrap();
+    storage.close();
+    cluster.start(1).await.unwrap();
 }
