@@ -5,6 +5,7 @@
 
 mod audit;
 mod cluster;
+mod dashboard;
 mod explain;
 mod simulate;
 mod slurm;

@@ -8,7 +8,7 @@ use berth_proto::{self as pb, answer::Figures, query_request::Table, token_chang
 use berth_slurm::format::write_json;
 use berth_slurm::text::printable;
 use berth_slurm::values::{format_date, parse_duration};
-use berth_state::{Time, TokenDigest};
+use berth_state::{SECRET_PREFIX, Time, TokenDigest};
 use clap::{ArgGroup, Subcommand};
 use jiff::tz::TimeZone;
 use serde_json::json;
@@ -50,12 +50,13 @@ pub enum Command {
     },
 }
 
-const PREFIX: &str = "berth_";
-
 pub fn run(command: Command) -> Result<ExitCode, Error> {
     let cluster = Local::connect().map_err(Error::new)?;
     match command {
-        Command::Create { name, lifetime, read_only } => print(create(&cluster, name, lifetime, read_only)?),
+        Command::Create { name, lifetime, read_only } => {
+            let new = pb::NewToken { name, lifetime_s: lifetime, read_only, ..Default::default() };
+            print(create(&cluster, new)?)
+        }
         Command::List { all, json } => {
             let table = Some(Table::Tokens(pb::TokensTable { all }));
             let answer = crate::explain::answer(&cluster, pb::QueryRequest { table, ..Default::default() });
@@ -74,12 +75,12 @@ pub fn run(command: Command) -> Result<ExitCode, Error> {
     }
 }
 
-/// Returns the secret.
-pub fn create(cluster: &Local, name: String, lifetime_s: u32, read_only: bool) -> Result<String, Error> {
-    let random = || getrandom::u64().map(|bits| format!("{bits:016x}")).map_err(Error::new);
-    let secret = [PREFIX.into(), random()?, random()?, random()?, random()?].concat();
-    let digest = TokenDigest::of(&secret).0.into();
-    change(cluster, Kind::Create(pb::NewToken { digest, name, lifetime_s, read_only })).map(|()| secret)
+/// Fills in the digest, and returns the secret.
+pub fn create(cluster: &Local, new: pb::NewToken) -> Result<String, Error> {
+    let mut random = [0; 32];
+    getrandom::fill(&mut random).map_err(Error::new)?;
+    let (secret, digest) = TokenDigest::mint(random);
+    change(cluster, Kind::Create(pb::NewToken { digest: digest.0.into(), ..new })).map(|()| secret)
 }
 
 fn change(cluster: &Local, kind: Kind) -> Result<(), Error> {
@@ -89,7 +90,7 @@ fn change(cluster: &Local, kind: Kind) -> Result<(), Error> {
 }
 
 fn id_of(text: &str) -> Result<u64, Error> {
-    if text.starts_with(PREFIX) {
+    if text.starts_with(SECRET_PREFIX) {
         return Ok(TokenDigest::of(text).id());
     }
     u64::from_str_radix(text, 16).map_err(|_| Error::new("give a token, or an id from `berth token list`"))

@@ -20,7 +20,7 @@ mod search;
 mod trace;
 
 pub use estimate::Estimates;
-pub use explain::Explainer;
+pub use explain::{Explainer, words};
 pub use outlook::Outlook;
 pub use pass::{Interrupted, Ledger, Seen, schedule};
 pub use replay::Replay;

@@ -72,7 +72,7 @@ pub use site_change::as_configured;
 pub use snapshot::{CorruptRecord, Restore};
 pub use steps::{MAX_PATH_BYTES, Steps, step_state};
 pub use tasks::TaskSet;
-pub use tokens::{MAX_TOKEN_LIFETIME_S, TokenDigest};
+pub use tokens::{MAX_TOKEN_LIFETIME_S, SECRET_PREFIX, TokenDigest};
 pub use tres::Tres;
 
 #[derive(Clone, Debug, Default, PartialEq)]

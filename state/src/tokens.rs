@@ -8,9 +8,13 @@ use imbl::{OrdMap, OrdSet};
 use crate::access::Actor;
 use crate::{State, Time};
 
+pub const SECRET_PREFIX: &str = "berth_";
 pub const MAX_TOKEN_LIFETIME_S: u32 = 366 * 24 * 3600;
 const MAX_PER_USER: usize = 100;
 const MAX_IN_ALL: usize = 100_000;
+/// Of links, and of the sessions that have one parent. A further one ends the oldest, so that signing in
+/// again and again locks nobody out.
+const MAX_ALIKE: usize = 20;
 const MAX_NAME_BYTES: usize = 200;
 
 /// What the cluster knows a secret by.
@@ -20,6 +24,13 @@ pub struct TokenDigest(pub [u8; 32]);
 impl TokenDigest {
     pub fn of(secret: &str) -> Self {
         Self(blake3::derive_key("berth bearer token 1", secret.as_bytes()))
+    }
+
+    /// The secret that these random bytes make, and its digest.
+    pub fn mint(random: [u8; 32]) -> (String, Self) {
+        let secret = format!("{SECRET_PREFIX}{}", blake3::Hash::from(random).to_hex());
+        let digest = Self::of(&secret);
+        (secret, digest)
     }
 
     pub fn id(&self) -> u64 {
@@ -49,6 +60,17 @@ impl Tokens {
         let Some(token) = self.by_id.remove(&id) else { return };
         self.by_user.remove(&(uid(&token), id));
         self.by_expiry.remove(&(Time(token.expires_ms), id));
+        for child in self.ids_where(uid(&token), |other| other.is_session && other.parent == id) {
+            self.remove(child);
+        }
+    }
+
+    /// Oldest first.
+    fn ids_where(&self, uid: u32, wanted: impl Fn(&pb::Token) -> bool) -> Vec<u64> {
+        let ids = self.ids_of(uid);
+        let mut tokens = Vec::from_iter(ids.iter().filter_map(|id| self.by_id.get(id)).filter(|t| wanted(t)));
+        tokens.sort_by_key(|token| token.created_ms);
+        tokens.into_iter().map(|token| token.id).collect()
     }
 
     fn ids_of(&self, uid: u32) -> Vec<u64> {
@@ -60,35 +82,68 @@ impl Tokens {
     }
 
     fn create(&mut self, owner: &pb::User, new: &pb::NewToken, now: Time) -> Result<(), Refusal> {
-        let invalid = |detail: String| Refusal::new(Cause::InvalidRequest, detail);
-        let id = new.digest[..].try_into().ok().map(|digest| TokenDigest(digest).id());
-        let id = id.filter(|id| !self.by_id.contains_key(id));
-        let id = id.ok_or_else(|| invalid("the token's digest is malformed, or taken".into()))?;
-        if !(1..=MAX_TOKEN_LIFETIME_S).contains(&new.lifetime_s) {
-            return Err(invalid("a token lasts from one second to 366 days".into()));
+        if !(1..=MAX_TOKEN_LIFETIME_S).contains(&new.lifetime_s) || new.session_s > MAX_TOKEN_LIFETIME_S {
+            return Err(invalid("a token lasts from one second to 366 days"));
         }
         if new.name.len() > MAX_NAME_BYTES {
             return Err(invalid(format!("a token's name may take {MAX_NAME_BYTES} bytes at most")));
         }
+        let token = pb::Token {
+            digest: new.digest.clone(),
+            owner: Some(owner.clone()),
+            name: new.name.clone(),
+            expires_ms: now.plus_s(new.lifetime_s).0,
+            read_only: new.read_only,
+            session_s: new.session_s,
+            ..Default::default()
+        };
+        self.admit(token, None, now)
+    }
+
+    fn open_session(&mut self, owner: u32, new: &pb::NewSession, now: Time) -> Result<(), Refusal> {
+        let is_fit =
+            |from: &&Arc<pb::Token>| uid(from) == owner && !from.is_session && now.0 < from.expires_ms;
+        let from = self.by_id.get(&new.from).filter(is_fit).cloned();
+        let from = from.ok_or_else(|| invalid("the token has been used up, or cannot open a session"))?;
+        let is_link = from.session_s > 0;
+        let session = pb::Token {
+            digest: new.digest.clone(),
+            name: "dashboard session".into(),
+            expires_ms: if is_link { now.plus_s(from.session_s).0 } else { from.expires_ms },
+            session_s: 0,
+            is_session: true,
+            parent: if is_link { 0 } else { from.id },
+            ..pb::Token::clone(&from)
+        };
+        self.admit(session, is_link.then_some(from.id), now)
+    }
+
+    /// Adds a token, in place of `spent` if that is given.
+    fn admit(&mut self, token: pb::Token, spent: Option<u64>, now: Time) -> Result<(), Refusal> {
+        let id = token.digest[..].try_into().ok().map(|digest| TokenDigest(digest).id());
+        // Zero stands for no parent.
+        let id = id.filter(|id| *id != 0 && !self.by_id.contains_key(id));
+        let id = id.ok_or_else(|| invalid("the token's digest is malformed, or taken"))?;
         while let Some(&(_, expired)) = self.by_expiry.get_min().filter(|&&(time, _)| time <= now) {
             self.remove(expired);
         }
-        if self.ids_of(owner.uid).len() >= MAX_PER_USER || self.by_id.len() >= MAX_IN_ALL {
+        let sort = |token: &pb::Token| (token.session_s > 0, token.is_session, token.parent);
+        let is_for_browser = token.is_session || token.session_s > 0;
+        let alike = self.ids_where(uid(&token), |other| is_for_browser && sort(other) == sort(&token));
+        let oldest = alike.first().filter(|_| alike.len() >= MAX_ALIKE);
+        spent.iter().chain(oldest).for_each(|&id| self.remove(id));
+        if self.ids_of(uid(&token)).len() >= MAX_PER_USER || self.by_id.len() >= MAX_IN_ALL {
             let detail =
                 format!("a user may have {MAX_PER_USER} tokens, and a cluster {MAX_IN_ALL}: revoke some");
             return Err(Refusal::new(Cause::OverCapacity, detail));
         }
-        self.insert(pb::Token {
-            id,
-            digest: new.digest.clone(),
-            owner: Some(owner.clone()),
-            name: new.name.clone(),
-            created_ms: now.0,
-            expires_ms: now.plus_s(new.lifetime_s).0,
-            read_only: new.read_only,
-        });
+        self.insert(pb::Token { id, created_ms: now.0, ..token });
         Ok(())
     }
+}
+
+fn invalid(detail: impl Into<String>) -> Refusal {
+    Refusal::new(Cause::InvalidRequest, detail.into())
 }
 
 /// A token would let a node go on speaking for a user after their job had left it.
@@ -129,6 +184,7 @@ impl State {
         let may_revoke = |uid: u32| actor.is_administrator || uid == actor.user.uid;
         match &change.kind {
             Some(Kind::Create(new)) => self.tokens.create(actor.user, new, self.time)?,
+            Some(Kind::OpenSession(new)) => self.tokens.open_session(actor.user.uid, new, self.time)?,
             Some(Kind::Revoke(id))
                 if self.tokens.by_id.get(id).is_some_and(|token| may_revoke(uid(token))) =>
             {

@@ -163,6 +163,7 @@ fn every_route_needs_a_token(cluster: &Cluster, anonymous: &Http, api: &Http) {
 }
 
 fn tokens_are_limited(cluster: &Cluster, anonymous: &Http) {
+    cluster.sh("berth token revoke $(berth token list | awk '/dashboard link/ { print $1 }')");
     let reader = anonymous.bearing(&cluster.token(&["--read-only"]));
     assert_eq!(reader.call("POST", "/api/v1/jobs", &held().to_string()).0, 403);
     assert_eq!(reader.call("DELETE", "/api/v1/jobs/3", "").0, 403);

@@ -8,9 +8,11 @@ use serde_json::{Value, json};
 use crate::TWO_NODES;
 use crate::harness::{Cluster, Run, skip};
 
+/// Without the links that `berth up` makes.
 fn trail(cluster: &Cluster, options: &str) -> Vec<Value> {
     let text = cluster.sh(&format!("berth audit --json {options}"));
-    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    let records = text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    records.filter(|record| record["action"] != "token").collect()
 }
 
 fn summary(cluster: &Cluster, options: &str) -> Vec<String> {

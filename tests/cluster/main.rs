@@ -9,6 +9,7 @@ mod changes;
 mod clocks;
 mod confinement;
 mod conformance;
+mod dashboard;
 mod disks;
 mod extras;
 mod failover;

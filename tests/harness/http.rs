@@ -11,6 +11,21 @@ use ureq::{Agent, Body};
 use super::cluster::Cluster;
 use super::command::eventually;
 
+/// A name that a page must show as it is.
+pub const HOSTILE: &str = "<script>alert(1)</script>";
+/// The dashboard's pages and their headings, where there is a node n1 and a job 1.
+pub const PAGES: [(&str, &str); 9] = [
+    ("/", "Overview"),
+    ("/queue", "Queue"),
+    ("/jobs/1", "Job 1"),
+    ("/nodes", "Nodes"),
+    ("/nodes/n1", "Node n1"),
+    ("/plan", "Plan"),
+    ("/usage", "Usage"),
+    ("/shares", "Fair share"),
+    ("/controllers", "Controllers"),
+];
+
 #[derive(Clone)]
 pub struct Http {
     pub url: String,
@@ -28,7 +43,7 @@ impl Cluster {
             url = own.and_then(|own| own["http"].as_str()).map(String::from);
             url.is_some()
         });
-        Http { url: url.unwrap(), tls: TlsConfig::default(), headers: Vec::new() }
+        Http::at(url.unwrap())
     }
 
     pub fn token(&self, options: &[&str]) -> String {
@@ -37,6 +52,10 @@ impl Cluster {
 }
 
 impl Http {
+    pub fn at(url: String) -> Self {
+        Self { url, tls: TlsConfig::default(), headers: Vec::new() }
+    }
+
     pub fn with(&self, header: &'static str, value: impl ToString) -> Self {
         let mut client = self.clone();
         client.headers.push((header, value.to_string()));

@@ -15,7 +15,7 @@ mod site;
 
 pub use self::cluster::{Cluster, SMALL_SITE, controller, repository};
 pub use self::command::{BERTH, Run, berth, eventually, isolated, skip, terminal};
-pub use self::http::Http;
+pub use self::http::{HOSTILE, Http, PAGES};
 pub use self::image::Image;
 pub use self::shim::Shim;
 pub use self::site::Site;

@@ -42,6 +42,8 @@ enum Command {
     Wait(crate::watch::Wait),
     /// Check this host and its cluster, and say what to do about each fault
     Doctor,
+    /// Print a link that signs you in to the dashboard
+    Dashboard(crate::dashboard::Arguments),
     /// Manage tokens for the HTTP API and the dashboard
     #[command(subcommand)]
     Token(crate::token::Command),
@@ -109,6 +111,9 @@ pub fn main() -> ExitCode {
         Ok(Command::Watch(arguments)) => return slurm::finish("berth", crate::watch::watch(arguments)),
         Ok(Command::Wait(arguments)) => return slurm::finish("berth", crate::watch::wait(arguments)),
         Ok(Command::Token(command)) => return slurm::finish("berth", crate::token::run(command)),
+        Ok(Command::Dashboard(arguments)) => {
+            return slurm::finish("berth", crate::dashboard::run(&arguments));
+        }
         Ok(Command::Doctor) => return slurm::finish("berth", doctor::run()),
         Ok(Command::Demo) => demo::run(),
         Ok(Command::Up(arguments)) => up::run(arguments),

@@ -120,5 +120,6 @@ fn announce(layout: &Layout, plan: &Plan, detached: bool) -> io::Result<()> {
     let (env, dir) = (layout.path(ENV), layout.root());
     let stop = if detached { format!("berth down --dir {}", word(dir)) } else { "Ctrl-C".into() };
     writeln!(io::stdout(), "The cluster is up, with {controllers} and {nodes}.")?;
-    writeln!(io::stdout(), "  To use it:   . {}\n  To stop it:  {stop}", word(&env))
+    writeln!(io::stdout(), "  To use it:   . {}\n  To stop it:  {stop}", word(&env))?;
+    writeln!(io::stdout(), "  To see it:   {}", crate::dashboard::invitation(layout.login_socket()))
 }

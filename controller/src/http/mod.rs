@@ -1,9 +1,10 @@
-//! HTTP: the API, and what monitors read.
+//! HTTP: the API, the dashboard, and what monitors read.
 //!
 //! A handler learns who is calling from `Services::authenticate`, and then reads and writes only through
 //! `Services::read_for` and `Services::write_for`, so it is under the same rules as a command.
 
 mod api;
+mod dashboard;
 mod error;
 mod health;
 mod metrics;
@@ -20,6 +21,7 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 
+use self::dashboard::Dashboard;
 use self::error::Problem;
 pub use self::server::{HttpError, HttpServer};
 pub use self::tls::KeyFiles;
@@ -33,15 +35,20 @@ pub async fn serve(server: Option<HttpServer>, services: Services) -> Infallible
     let syncs = services.meter().timings.syncs.clone();
     services.replica().storage().log.observe_syncs(move |took| syncs.observe(took.as_secs_f64()));
     tracing::info!(url = server.url(), "serving HTTP");
-    server.run(router(services)).await
+    let dashboard = Dashboard::new(services.clone(), server.url());
+    tokio::select! {
+        never = server.run(router(services, &dashboard)) => never,
+        never = dashboard.keep_watch() => never,
+    }
 }
 
-fn router(services: Services) -> Router {
+fn router(services: Services, dashboard: &Dashboard) -> Router {
     Router::new()
         .route("/metrics", get(metrics::scrape))
         .route("/healthz", get(health::alive))
         .route("/readyz", get(health::ready))
         .nest("/api/v1", api::router(&services))
+        .merge(dashboard.router())
         .fallback(async || Problem::no_route())
         .layer(middleware::from_fn_with_state(services.clone(), frame))
         .with_state(services)

@@ -40,6 +40,7 @@ pub fn answer(
             Some(only) => explainer.free(&[only]),
             None => explainer.free(&Vec::from_iter(site.partitions())),
         }),
+        Kind::Map(map) => Ok(explainer.map(partition(site, &map.partition)?)),
         Kind::Chart(chart) => {
             Ok(explainer.chart(partition(site, &chart.partition)?, chart.hours, chart.width))
         }

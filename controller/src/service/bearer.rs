@@ -44,7 +44,20 @@ fn check_scope(token: &pb::Token) -> Result<(), Status> {
     if token.read_only { Err(Status::permission_denied("the token is read-only")) } else { Ok(()) }
 }
 
+fn is_signing_in_or_out(token: &pb::Token, change: &pb::TokenChange) -> bool {
+    match &change.kind {
+        Some(pb::token_change::Kind::OpenSession(new)) => new.from == token.id && !token.is_session,
+        Some(pb::token_change::Kind::Revoke(id)) => *id == token.id && token.is_session,
+        _ => false,
+    }
+}
+
 impl Bearer {
+    /// A link is good for nothing but opening a session.
+    fn unless_link(self) -> Result<Self, Status> {
+        if self.token.session_s == 0 { Ok(self) } else { Err(invalid()) }
+    }
+
     /// Spares a write that the leader would refuse its parsing and its journey.
     pub fn check_may_write(&self) -> Result<(), Status> {
         check_scope(&self.token)
@@ -63,7 +76,7 @@ impl Shown {
         user: &pb::User,
         kind: &write_request::Kind,
     ) -> Result<(), Status> {
-        use change::Kind::{Cancel, Hold, Release};
+        use change::Kind::{Cancel, Hold, Release, Token};
         let token = self.check(state)?;
         let is_same = |then: &pb::User| {
             then.name == user.name && (user.groups.contains(&then.gid) || !then.groups.contains(&then.gid))
@@ -73,10 +86,18 @@ impl Shown {
                 "the token's user has changed their name or group, or has gone",
             ));
         }
+        let is_link = token.session_s > 0;
         match kind {
-            write_request::Kind::Submit(_)
-            | write_request::Kind::Change(pb::Change { kind: Some(Cancel(_) | Hold(_) | Release(_)) }) => {
+            write_request::Kind::Submit(_) if !is_link && !token.is_session => check_scope(token),
+            write_request::Kind::Change(pb::Change { kind: Some(Cancel(_) | Hold(_) | Release(_)) })
+                if !is_link =>
+            {
                 check_scope(token)
+            }
+            write_request::Kind::Change(pb::Change { kind: Some(Token(change)) })
+                if is_signing_in_or_out(token, change) =>
+            {
+                Ok(())
             }
             _ => Err(Status::permission_denied("a token cannot make this change")),
         }
@@ -86,8 +107,19 @@ impl Shown {
 impl Services {
     /// Sees every revocation that was acknowledged before it began.
     pub async fn authenticate(&self, secret: &str) -> Result<Bearer, Status> {
+        self.authenticate_to_sign_in(secret).await?.unless_link()
+    }
+
+    /// The same, but it takes a link too.
+    pub async fn authenticate_to_sign_in(&self, secret: &str) -> Result<Bearer, Status> {
         let secret = secret.parse().map_err(|_| invalid())?;
         self.bearer(secret, &self.barrier().await?.state)
+    }
+
+    /// Needs no quorum, and so may miss a revocation. Only for showing how the controllers are.
+    pub fn authenticate_locally(&self, secret: &str) -> Result<Bearer, Status> {
+        let secret = secret.parse().map_err(|_| invalid())?;
+        self.bearer(secret, &self.replica.published().state)?.unless_link()
     }
 
     fn bearer(&self, mut secret: AsciiMetadataValue, state: &State) -> Result<Bearer, Status> {

@@ -87,6 +87,13 @@ impl Services {
         &self.replica
     }
 
+    /// The uid itself, if the directory cannot say.
+    pub async fn name_of(&self, uid: u32) -> String {
+        // Any group will do for a name.
+        let user = self.directory.user(berth_client::Credentials { uid, gid: uid }).await;
+        user.map_or_else(|_| uid.to_string(), |user| user.name.clone())
+    }
+
     pub fn forecast(&self) -> Arc<Forecast> {
         self.reads.forecast.clone()
     }

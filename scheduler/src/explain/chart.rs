@@ -55,8 +55,12 @@ pub struct Band {
 impl Band {
     /// In hundredths.
     pub fn taken(&self, cell: &Cell) -> u32 {
-        let taken = cell.taken.iter().fold(0, |sum: u64, &part| sum.saturating_add(part)).min(self.capacity);
-        u32::try_from(u128::from(taken) * 100 / u128::from(self.capacity.max(1))).unwrap_or(100)
+        self.hundredths(cell.taken.iter().fold(0, |sum: u64, &part| sum.saturating_add(part)))
+    }
+
+    fn hundredths(&self, amount: u64) -> u32 {
+        let amount = u128::from(amount.min(self.capacity));
+        u32::try_from(amount * 100 / u128::from(self.capacity.max(1))).unwrap_or(100)
     }
 }
 
@@ -132,14 +136,35 @@ impl Explainer<'_> {
         let bands = grid.bands.iter().map(|band| pb::Band {
             nodes: self.node_list(band.nodes.iter().copied()),
             taken: band.cells.iter().map(|cell| band.taken(cell)).collect(),
+            label: band.label.clone(),
+            heading: band.heading.clone().unwrap_or_default(),
+            stretches: self.stretches(band),
         });
         let chart = pb::Chart {
             from_ms: grid.from.0,
             step_ms: grid.step_ms,
             bands: bands.collect(),
             starts: starts.collect(),
+            estimated_until_ms: grid.estimated_until.map(|until| until.0),
         };
         answer(self.draw(&grid, &chart.starts), Figures::Chart(chart))
+    }
+
+    /// In a band of one node, the job that has most of a cell, if the reader may see it.
+    pub(super) fn tenant(&self, band: &Band, cell: &Cell) -> Option<String> {
+        let job = self.state.job(cell.largest.filter(|_| band.nodes.len() == 1)?.1)?;
+        self.sight.job(job).then(|| job.to_string())
+    }
+
+    fn stretches(&self, band: &Band) -> Vec<pb::Stretch> {
+        let shares = |cell: &Cell| cell.taken.map(|part| band.hundredths(part));
+        let cells = Vec::from_iter(band.cells.iter().map(|cell| (shares(cell), self.tenant(band, cell))));
+        let stretch = |run: &[([u32; Use::ALL.len()], Option<String>)]| pb::Stretch {
+            steps: run.len() as u32,
+            shares: Vec::from(run[0].0),
+            job: run[0].1.clone().unwrap_or_default(),
+        };
+        cells.chunk_by(PartialEq::eq).map(stretch).collect()
     }
 
     fn hours_needed(&self, nodes: &[NodeId]) -> u32 {

@@ -5,12 +5,11 @@ use berth_state::Time;
 
 use super::Explainer;
 use super::chart::{Band, Cell, Grid, Use};
-use super::words::{DAY_S, count, span};
+use super::words::{count, span};
 
 /// The label of the last row.
 pub const LOAD: &str = "load";
 const LEGEND: &str = "# running  = firm  ~ estimated  R reserved  x down  : under half used  . idle";
-const TICK_MINUTES: [u64; 12] = [5, 10, 15, 30, 60, 120, 180, 360, 720, 1440, 7 * 1440, 28 * 1440];
 const TICK_COLUMNS: u64 = 8;
 
 fn symbol(band: &Band, cell: &Cell) -> u8 {
@@ -63,19 +62,10 @@ impl Explainer<'_> {
 
     /// Marks at round times of the reader's clock.
     fn axis(&self, grid: &Grid) -> Vec<u8> {
-        let ticks = TICK_MINUTES.into_iter().map(|minutes| minutes * 60_000);
-        let tick = ticks
-            .clone()
-            .find(|&tick| tick >= TICK_COLUMNS * grid.step_ms)
-            .unwrap_or(TICK_COLUMNS * grid.step_ms);
-        let past = (grid.from.0 + self.clock.offset_ms()).rem_euclid(tick.cast_signed()).unsigned_abs();
         let mut row = vec![b' '; grid.columns];
-        for ahead in (1..).map(|n| n * tick - past).take_while(|&ahead| grid.from.plus_ms(ahead) < grid.end())
-        {
-            let time = grid.from.plus_ms(ahead);
-            let is_day = tick >= u64::from(DAY_S) * 1000 || self.clock.format(time, "%H:%M") == "00:00";
-            let label = self.clock.format(time, if is_day { "|%-d %b" } else { "|%H:%M" });
-            overwrite(&mut row, usize::try_from(ahead / grid.step_ms).unwrap_or(grid.columns), &label);
+        for (time, label) in self.clock.ticks(grid.from, grid.end(), TICK_COLUMNS * grid.step_ms) {
+            let column = usize::try_from(time.ms_since(grid.from) / grid.step_ms).unwrap_or(grid.columns);
+            overwrite(&mut row, column, &format!("|{label}"));
         }
         row
     }
@@ -84,13 +74,8 @@ impl Explainer<'_> {
     fn bar(&self, band: &Band) -> Vec<u8> {
         let mut row: Vec<u8> = band.cells.iter().map(|cell| symbol(band, cell)).collect();
         let (job_of, mut at) = (|cell: &Cell| cell.largest.map(|(_, job)| job), 0);
-        for run in band.cells.chunk_by(|a, b| job_of(a) == job_of(b)).filter(|_| band.nodes.len() == 1) {
-            let name = run
-                .first()
-                .and_then(job_of)
-                .and_then(|id| self.state.job(id))
-                .filter(|job| self.sight.job(job))
-                .map(|job| job.to_string());
+        for run in band.cells.chunk_by(|a, b| job_of(a) == job_of(b)) {
+            let name = run.first().and_then(|cell| self.tenant(band, cell));
             if let Some(name) = name.filter(|name| name.len() + 2 <= run.len()) {
                 overwrite(&mut row, at + 1, &name);
             }

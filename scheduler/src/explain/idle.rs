@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use berth_proto::{self as pb, memory::Kind};
-use berth_state::{Amount, Fit, GPU, Job, Lack, MAX_CPUS_PER_NODE, NodeId, Partition, Shape, State, Time};
+use berth_state::{
+    Amount, Fit, GPU, Job, Lack, MAX_CPUS_PER_NODE, NodeId, Partition, Shape, Site, State, Time,
+};
 
 use super::census::{Cause, View};
 use super::words::DAY_S;
@@ -20,6 +22,12 @@ pub struct Tally {
 }
 
 impl Tally {
+    /// For a node that no partition can give a job.
+    pub fn out_of_reach(site: &Site, id: NodeId) -> Self {
+        let total = site.capacity(id).cpus.into();
+        Self { total, stranded: [(Cause::Unavailable, total)].into(), ..Self::default() }
+    }
+
     fn strand(&mut self, cause: Cause, cpus: u32) {
         if cpus > 0 {
             *self.stranded.entry(cause).or_default() += u64::from(cpus);
@@ -32,6 +40,12 @@ impl Tally {
             self.stranded.iter().map(|(cause, &count)| pb::Count { cause: cause.word().into(), count });
         pb::CpuFigures { total, dedicated, active, usable, stranded: stranded.collect() }
     }
+}
+
+/// The partition that a node is judged by, when the reader names none.
+pub fn home_of(site: &Site, id: NodeId) -> Option<&Partition> {
+    let partitions = site.partitions().iter().filter(|partition| partition.contains(id));
+    partitions.min_by_key(|partition| (!partition.starts_jobs(), !partition.def.is_default))
 }
 
 /// The CPUs of a node that a job's tasks asked for.

@@ -6,7 +6,7 @@
 //! bound     a job that a hold, a dependency, a time or a limit keeps back
 //! started   a job that runs, or has ended
 //! trial     changes and submissions, tried with the real pass on a copy of the state
-//! idle      whether idle CPUs can be used, for `free` and `node`
+//! idle      whether idle CPUs can be used, for `free`, `node` and `map`
 //! chart     the coming hours, for `drawing`
 //! ```
 //!
@@ -19,12 +19,13 @@ mod drawing;
 mod free;
 mod idle;
 mod job;
+mod map;
 mod node;
 mod started;
 mod suggest;
 mod trial;
 mod waiting;
-mod words;
+pub mod words;
 
 use berth_proto::{self as pb, answer::Figures};
 use berth_slurm::hostlist;

@@ -6,7 +6,7 @@ use berth_proto::{self as pb, answer::Figures};
 use berth_state::{Claim, Fit, Job, NodeId, Time};
 
 use super::census::{Cause, View, overlooked};
-use super::idle::{Tally, Yardstick};
+use super::idle::{Tally, Yardstick, home_of};
 use super::words::{agree, count, memory};
 use super::{Explainer, answer};
 use crate::search::promises;
@@ -14,15 +14,11 @@ use crate::search::promises;
 impl Explainer<'_> {
     pub fn node(&self, id: NodeId) -> pb::Answer {
         let (state, site, name) = (self.state, self.state.site(), self.state.site().node_name(id));
-        let partitions = site.partitions().iter().filter(|partition| partition.contains(id));
-        let partition =
-            partitions.min_by_key(|partition| (!partition.starts_jobs(), !partition.def.is_default));
-        let yardstick = partition.and_then(|partition| Yardstick::new(state, partition));
+        let yardstick = home_of(site, id).and_then(|partition| Yardstick::new(state, partition));
         let Some((yardstick, view)) =
             yardstick.as_ref().and_then(|stick| Some((stick, stick.view(self.now)?)))
         else {
-            let total = site.capacity(id).cpus.into();
-            let tally = Tally { total, stranded: [(Cause::Unavailable, total)].into(), ..Tally::default() };
+            let tally = Tally::out_of_reach(site, id);
             return answer(vec![format!("Node {name} is in no partition.")], Figures::Node(tally.figures()));
         };
         let mut tally = Tally::default();

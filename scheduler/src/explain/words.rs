@@ -8,6 +8,7 @@ use jiff::tz::TimeZone;
 
 /// A longer list ends with how many more there are.
 const MAX_LISTED: usize = 4;
+const TICK_MINUTES: [u64; 12] = [5, 10, 15, 30, 60, 120, 180, 360, 720, 1440, 7 * 1440, 28 * 1440];
 pub const HOUR_S: u32 = 3600;
 pub const DAY_S: u32 = 24 * HOUR_S;
 
@@ -87,6 +88,19 @@ impl Clock {
     pub fn offset_ms(&self) -> i64 {
         Timestamp::from_millisecond(self.now.0)
             .map_or(0, |now| i64::from(self.zone.to_offset(now).seconds()) * 1000)
+    }
+
+    /// The round times between two others, at least `apart_ms` apart, with their labels.
+    pub fn ticks(&self, from: Time, until: Time, apart_ms: u64) -> Vec<(Time, String)> {
+        let mut usual = TICK_MINUTES.into_iter().map(|minutes| minutes * 60_000);
+        let tick = usual.find(|&tick| tick >= apart_ms).unwrap_or(apart_ms);
+        let past = (from.0 + self.offset_ms()).rem_euclid(tick.cast_signed()).unsigned_abs();
+        let label = |time| {
+            let is_day = tick >= u64::from(DAY_S) * 1000 || self.format(time, "%H:%M") == "00:00";
+            self.format(time, if is_day { "%-d %b" } else { "%H:%M" })
+        };
+        let times = (1..).map(|n| from.plus_ms(n * tick - past)).take_while(|&time| time < until);
+        times.map(|time| (time, label(time))).collect()
     }
 
     /// "14:32" today, and with its day otherwise.

@@ -78,6 +78,11 @@ pub struct Style {
 }
 
 impl Style {
+    /// As `command` prints with no option.
+    pub fn plain(command: Command) -> Self {
+        Self { command, units: Units::default(), unconverted: false, clock: Clock::default() }
+    }
+
     pub fn write(&self, out: &mut String, value: &Value, absent: &str) {
         let padded = matches!(self.command, Command::Sacct | Command::Scontrol);
         match *value {

@@ -61,7 +61,7 @@ pub struct Submitted {
     notes: Vec<String>,
 }
 
-fn accepted(reply: pb::Reply) -> Result<pb::Reply, Problem> {
+pub fn accepted(reply: pb::Reply) -> Result<pb::Reply, Problem> {
     match reply.refusals.first().map(Problem::from) {
         Some(problem) => {
             Err(Problem { message: with_detail(&problem.message, &reply.notes.join(" ")), ..problem })

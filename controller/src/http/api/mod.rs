@@ -1,17 +1,17 @@
 //! `/api/v1`. Nothing of a request but its token is looked at until that has been found valid.
 
-mod changes;
+pub(super) mod changes;
 mod document;
 mod events;
-mod filter;
+pub(super) mod filter;
 mod jobs;
-mod rows;
+pub(super) mod rows;
 mod site;
 mod submission;
 
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, Request, State};
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::{get, post};
@@ -46,20 +46,20 @@ pub fn router(services: &Services) -> Router<Services> {
 }
 
 /// Only this header is read, which a browser never adds by itself. So no other site's page can act here.
-async fn authenticate(
+pub fn secret(headers: &HeaderMap) -> Result<&str, Status> {
+    let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let given = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    given.map(|(_, secret)| secret.trim()).ok_or_else(|| {
+        Status::unauthenticated("send `Authorization: Bearer TOKEN`, with a token from `berth token create`")
+    })
+}
+
+pub async fn authenticate(
     State(services): State<Services>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    let given =
-        request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let secret = given
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-        .map(|(_, secret)| secret.trim().to_owned());
-    let missing = || {
-        Status::unauthenticated("send `Authorization: Bearer TOKEN`, with a token from `berth token create`")
-    };
-    let bearer = services.authenticate(&secret.ok_or_else(missing)?).await?;
+    let bearer = services.authenticate(secret(request.headers())?).await?;
     request.extensions_mut().insert(bearer);
     Ok(next.run(request).await)
 }

@@ -3,7 +3,7 @@
 use berth_proto::{self as pb, query_request::Table};
 use berth_slurm::fields::Value;
 use berth_slurm::fields::wire::Decoder;
-use berth_slurm::format::{Clock, Command, Json, Style, Units};
+use berth_slurm::format::{Command, Json, Style};
 use berth_slurm::values::split_list;
 use serde::Serialize;
 use tonic::Status;
@@ -119,12 +119,7 @@ pub fn query(table: Table, usual: &[Member], fields: Option<&str>) -> Result<pb:
 
 pub fn objects(columns: &[String], chunks: &[pb::Rows]) -> Result<Vec<serde_json::Value>, Status> {
     let unreadable = |error: &dyn std::error::Error| Status::internal(error.to_string());
-    let style = Style {
-        command: Command::Squeue,
-        units: Units::default(),
-        unconverted: false,
-        clock: Clock::default(),
-    };
+    let style = Style::plain(Command::Squeue);
     let (json, mut text, mut objects) = (Json::new(columns), String::new(), Vec::new());
     for chunk in chunks {
         let (mut decoder, mut row) = (Decoder::new(chunk), vec![Value::Absent; columns.len()]);
