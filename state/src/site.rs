@@ -21,6 +21,8 @@ pub struct Site {
     hardware: Vec<Hardware>,
     /// The first node of each class.
     classes: Vec<NodeId>,
+    /// Whether sockets and their cores tell classes apart.
+    is_classed_by_layout: bool,
     node_ids: BTreeMap<String, NodeId>,
     partitions: Vec<Partition>,
     licenses: Vec<pb::License>,
@@ -142,16 +144,29 @@ impl Site {
             let weights = weights.into_iter().collect();
             this.partitions.push(Partition { id, def, nodes, cpus, weights, classes: Vec::new() });
         }
-        this.classify();
+        this.classify(true);
         Ok(this)
     }
 
-    fn classify(&mut self) {
+    /// With the classes of that cluster version. Version 1 overlooked sockets and their cores, and its logs
+    /// must replay as they first ran.
+    pub(crate) fn at_version(mut self, version: u32) -> Self {
+        if self.is_classed_by_layout != (version >= 2) {
+            self.classify(version >= 2);
+        }
+        self
+    }
+
+    fn classify(&mut self, by_layout: bool) {
+        self.is_classed_by_layout = by_layout;
+        self.classes.clear();
+        self.partitions.iter_mut().for_each(|partition| partition.classes.clear());
         let mut known = BTreeMap::new();
         for ((id, node), hardware) in (0..).map(NodeId).zip(&self.nodes).zip(&mut self.hardware) {
             let gres: Vec<_> = node.gres.iter().map(|gres| (&gres.name, &gres.r#type, gres.count)).collect();
             let traits = (
                 node.cpus,
+                by_layout.then_some((node.sockets, node.cores_per_socket)),
                 node.threads_per_core,
                 threads_per_cpu_core(node),
                 &node.features,

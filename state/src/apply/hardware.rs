@@ -1,7 +1,5 @@
 //! Brings the site in line with what agents find of their nodes.
 
-use std::sync::Arc;
-
 use berth_proto::{self as pb, Refusal};
 
 use super::Step;
@@ -78,7 +76,7 @@ impl Step<'_> {
             for (id, def) in &changed {
                 site.nodes.get_mut(id.index()).into_iter().for_each(|node| node.clone_from(def));
             }
-            let site = Arc::new(Site::new(site)?);
+            let site = Site::new(site)?;
             // A node that does not respond makes no offer, so none is left that speaks of its old size.
             let responding: Vec<_> = changed
                 .iter()
@@ -86,7 +84,7 @@ impl Step<'_> {
                 .filter(|&id| self.state.node(id).is_some_and(|node| node.responding))
                 .collect();
             responding.iter().for_each(|&id| self.state.change_node(id, |node| node.responding = false));
-            self.state.site = site;
+            self.state.set_site(site);
             responding.iter().for_each(|&id| self.state.change_node(id, |node| node.responding = true));
             self.state.follow_site();
         }

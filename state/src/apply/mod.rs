@@ -94,7 +94,22 @@ impl State {
     pub(crate) fn install(&mut self, site: Site) {
         self.nodes = (0..site.node_count()).map(|_| Node::default()).collect();
         self.licenses = site.licenses().map(|_| Arc::default()).collect();
-        self.site = Arc::new(site);
+        self.set_site(site);
+    }
+
+    fn set_site(&mut self, site: Site) {
+        self.site = Arc::new(site.at_version(self.version()));
+    }
+
+    fn raise_version(&mut self, version: u32) {
+        self.version = self.version.max(version);
+        if self.is_configured() {
+            let classes = self.site.class_nodes().len();
+            self.set_site(Site::clone(&self.site));
+            if self.site.class_nodes().len() != classes {
+                self.rebuild_queues();
+            }
+        }
     }
 }
 
@@ -168,7 +183,7 @@ impl Step<'_> {
             Some(Action::Register(register)) => self.register(register),
             Some(Action::Measurement(measurement)) => self.record_measurement(measurement),
             Some(Action::RaiseVersion(version)) => {
-                self.state.version = self.state.version.max(*version);
+                self.state.raise_version(*version);
                 Ok(())
             }
             Some(Action::Redeem(redeem)) => self.redeem(redeem),

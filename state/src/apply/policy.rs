@@ -1,7 +1,5 @@
 //! Changes to the policy, by time and by command.
 
-use std::sync::Arc;
-
 use berth_proto::{self as pb, Cause, JobState, PartitionField, Refusal};
 
 use super::Step;
@@ -63,7 +61,7 @@ impl Step<'_> {
             }
             def.default_time_s = def.default_time_s.min(Some(def.max_time_s));
         }
-        self.state.site = Arc::new(Site::new(site)?);
+        self.state.set_site(Site::new(site)?);
         self.state.follow_site();
         Ok(())
     }

@@ -29,7 +29,7 @@ impl State {
     /// Holds every unfinished job, since any may have run in the time that was lost. A running job takes
     /// its hold only if it is requeued.
     pub fn revive(&mut self, revival: Revival) -> Result<Revived, CorruptRecord> {
-        self.version = pb::NEWEST_VERSION;
+        self.raise_version(pb::NEWEST_VERSION);
         self.last_job_id += SKIPPED_JOB_IDS;
         // Any may have been revoked in the time that was lost.
         self.tokens = Default::default();

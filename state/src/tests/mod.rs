@@ -1,4 +1,5 @@
 mod audit;
+mod classes;
 mod control;
 mod dependencies;
 mod jobs;
