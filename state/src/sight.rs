@@ -47,16 +47,21 @@ impl Sight {
 
     /// The one user whose jobs the reader sees, if there is but one.
     pub fn only_owner(&self) -> Option<u32> {
-        (self.hides(Private::Jobs) && self.coordinates.is_empty()).then_some(self.uid)
+        self.lone_user().filter(|_| self.hides(Private::Jobs))
+    }
+
+    /// The reader, if they have a part in no jobs but their own.
+    pub fn lone_user(&self) -> Option<u32> {
+        self.coordinates.is_empty().then_some(self.uid)
     }
 
     pub fn job(&self, job: &Job) -> bool {
-        !self.hides(Private::Jobs) || self.has_part_in(job)
+        !self.hides(Private::Jobs) || self.has_part_in(job.owner.uid, &job.spec.account)
     }
 
-    /// Whether the job is the reader's own, or of an account that they coordinate.
-    pub fn has_part_in(&self, job: &Job) -> bool {
-        job.owner.uid == self.uid || self.coordinates.contains(&job.spec.account)
+    /// Whether such a job is the reader's own, or of an account that they coordinate.
+    pub fn has_part_in(&self, uid: u32, account: &str) -> bool {
+        uid == self.uid || self.coordinates.contains(account)
     }
 
     pub fn reservation(&self, def: &pb::Reservation) -> bool {

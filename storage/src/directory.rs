@@ -42,7 +42,7 @@ impl Storage {
     pub fn open(options: StorageOptions) -> Result<Self> {
         Self::open_on(options, |dir, owner, space| {
             let (disk, head) = SledDisk::open(dir, owner, space.clone())?;
-            let archive = Sqlite::open(&dir.join("history.db"), space.clone())?;
+            let archive = Sqlite::open(dir, space.clone())?;
             Ok(Media { disk: Box::new(disk), head, archive: Arc::new(archive) })
         })
     }

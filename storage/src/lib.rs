@@ -22,7 +22,9 @@ pub use backup::{Backup, write_backup};
 pub use directory::{Media, Storage, StorageOptions};
 pub use error::{Error, Result};
 pub use feed::{Changed, Feed, Position};
-pub use history::{Archive, History, HistoryQuery, Row, RowKind};
+pub use history::{
+    Archive, History, HistoryQuery, Item, Row, RowKind, Series, Subject, Sums, UsageQuery, Used, open_archive,
+};
 pub use log::{Head, Log, LogDisk};
 pub use machine::{Machine, Publications, Published};
 pub use snapshot::{Draft, Header, Snapshots};

@@ -5,6 +5,7 @@ mod harness;
 
 mod crowd;
 mod failover;
+mod history;
 mod process;
 mod replicas;
 mod scale;
@@ -28,7 +29,7 @@ struct Options {
     /// Each figure is the median of this many runs, each on new clusters
     #[arg(long, default_value_t = 1)]
     runs: usize,
-    /// How many jobs wait in the queue
+    /// How many jobs wait in the queue, or are in the history
     #[arg(long, default_value_t = 45_000)]
     jobs: usize,
     /// How many emulated nodes the large site has
@@ -54,6 +55,8 @@ enum Part {
     Failover,
     /// Every command on a large site, with `--nodes` and `--jobs` (berth only)
     Scale,
+    /// sacct and sreport over `--jobs` finished jobs (berth only)
+    History,
     /// Queries served by one follower and by four (berth only)
     Reads,
     /// The CPU that an idle cluster uses (berth only)
@@ -110,6 +113,9 @@ fn main() {
     }
     if wants(Part::Scale) {
         scale::measure(options.nodes, options.jobs);
+    }
+    if wants(Part::History) {
+        history::measure(options.jobs);
     }
     if wants(Part::Reads) {
         replicas::reads();

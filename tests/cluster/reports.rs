@@ -113,6 +113,26 @@ fn sreport_and_sacct_select_and_add_up_the_history() {
 }
 
 #[test]
+fn the_roll_up_and_single_attempts_give_the_same_reports() {
+    let cluster = Cluster::start_with(&format!("{SMALL_SITE}Licenses=solver:4\n"), &["--emulate"]);
+    let job = cluster.submit(&["-pgpu", "--gres=gpu:2", "-c3", "--mem=1G", "-Lsolver:3", "--wrap=sleep 1"]);
+    cluster.sh("sbatch -n5 --wrap='sleep 1'; scancel $(sbatch --parsable -H --wrap=:)");
+    cluster.await_empty_queue();
+    let seconds: u64 = cluster.record(job, "ElapsedRaw").parse().unwrap();
+    let report = |words: &str| cluster.sh(&format!("sreport -nP -t sec {words} start=now-1hour end=now"));
+    assert_eq!(
+        report("-T gres/gpu:a100,mem,license/solver,billing user top partitions=gpu format=used"),
+        [2, 1024, 3, 3].map(|amount| format!("{}\n", amount * seconds)).concat()
+    );
+    // The roll-up knows nothing of job ids.
+    for words in
+        ["-T all cluster user", "user top partitions=gpu", "job sizes grouping=individual printjobcount"]
+    {
+        assert_eq!(report(words), report(&format!("{words} jobs=1,2,3")), "{words}");
+    }
+}
+
+#[test]
 fn json_has_typed_values() {
     let cluster = Cluster::start_with(SMALL_SITE, &["--emulate"]);
     let job = cluster.submit(&[

@@ -50,11 +50,7 @@ pub fn write(
     let tests: Vec<_> = tests.collect::<Result<_, _>>()?;
 
     let (mut encoder, mut entries) = (Encoder::default(), Vec::new());
-    let is_only_own = table.as_usage && source.sight.hides(pb::Private::Usage);
     let mut add = |job: &Job| {
-        if is_only_own && !source.sight.has_part_in(job) {
-            return Ok(());
-        }
         if !window.holds(job) || !(table.gids.is_empty() || table.gids.contains(&job.owner.gid)) {
             return Ok(());
         }
@@ -79,12 +75,7 @@ pub fn write(
     let unfinished = berth_state::UNFINISHED.map(i32::from).into();
     let live = source.select(&pb::JobFilter { states: unfinished, ..any_state.clone() });
     live.into_iter().try_for_each(|job| add(job))?;
-    let query = HistoryQuery {
-        uids: filter.uids.clone(),
-        since: Some(window.since),
-        until: Some(window.until),
-        ..HistoryQuery::of_jobs(&any_state.jobs)
-    };
+    let query = window.query(&any_state);
     source.scan(&query, |job| if wanted.matches(&job) { add(&job) } else { Ok(()) })?;
 
     if table.duplicates {
@@ -124,21 +115,33 @@ fn check_size(bytes: usize) -> Result<(), Status> {
 }
 
 /// Which attempts `--starttime`, `--endtime` and `--state` select.
-struct Window<'a> {
+pub struct Window<'a> {
     table: &'a pb::AccountingTable,
-    since: Time,
-    until: Time,
+    pub since: Time,
+    pub until: Time,
     /// A job that is asked for by id is shown even if it has never been eligible.
     by_id: bool,
 }
 
 impl<'a> Window<'a> {
-    fn new(table: &'a pb::AccountingTable, now: Time, by_id: bool) -> Self {
+    pub fn new(table: &'a pb::AccountingTable, now: Time, by_id: bool) -> Self {
         let (since, until) = span(table, now);
         Self { table, since, until, by_id }
     }
 
-    fn holds(&self, job: &Job) -> bool {
+    /// Selects at least the finished attempts that are in the window and match the filter.
+    pub fn query(&self, filter: &pb::JobFilter) -> HistoryQuery {
+        HistoryQuery {
+            uids: filter.uids.clone(),
+            partitions: filter.partitions.clone(),
+            accounts: filter.accounts.clone(),
+            since: Some(self.since),
+            until: Some(self.until),
+            ..HistoryQuery::of_jobs(&filter.jobs)
+        }
+    }
+
+    pub fn holds(&self, job: &Job) -> bool {
         if !self.table.by_state {
             return self.meets(if self.by_id { Some(job.submit) } else { job.eligible }, job.end);
         }

@@ -11,6 +11,7 @@ mod privacy;
 mod queue;
 mod site;
 mod upkeep;
+mod usage;
 
 use std::borrow::Cow;
 use std::cell::LazyCell;
@@ -70,7 +71,7 @@ fn write(
     let outlook = Prospects { outlook: Outlook::new(state), estimate: &|job| estimates.start_of(job) };
     let mut context = Context::new(state, now, &outlook, request.task_list_bytes);
     if let Some(Kind::Accounting(table)) = &request.table {
-        context.span = table.truncate.then(|| accounting::span(table, now));
+        context.span = (table.truncate || table.as_usage).then(|| accounting::span(table, now));
     }
     let everything = pb::JobFilter::default();
     let filter = request.filter.as_ref().unwrap_or(&everything);
@@ -83,6 +84,9 @@ fn write(
         }
         Kind::Queue(table) => queue::write(&context, source, filter, table, &jobs()?, out),
         Kind::Page(table) => page::write(&context, source, filter, table, &jobs()?, out),
+        Kind::Accounting(table) if table.as_usage => {
+            usage::write(&context, source, filter, table, &request.columns, out)
+        }
         Kind::Accounting(table) => accounting::write(&context, source, filter, table, &jobs()?, out),
         Kind::NodeGroups(table) => {
             check_names(source, &table.partitions, &[], out)?;
@@ -231,9 +235,9 @@ impl<'a> Source<'a> {
         query: &HistoryQuery,
         mut visit: impl FnMut(Job) -> Result<(), Status>,
     ) -> Result<(), Status> {
-        let unreadable =
-            |cause: &dyn std::fmt::Display| Status::internal(format!("cannot read the history: {cause}"));
         let mut result = Ok(());
+        let own = self.sight.only_owner().map(|uid| HistoryQuery { uids: vec![uid], ..query.clone() });
+        let query = own.as_ref().filter(|_| query.uids.is_empty()).unwrap_or(query);
         let scanned = self.history.scan(self.at, query, |row| {
             result = Job::try_from(row)
                 .map_err(|error| unreadable(&error))
@@ -242,6 +246,10 @@ impl<'a> Source<'a> {
         });
         scanned.map_err(|error| unreadable(&error)).and(result)
     }
+}
+
+fn unreadable(cause: &dyn std::fmt::Display) -> Status {
+    Status::internal(format!("cannot read the history: {cause}"))
 }
 
 struct Prospects<'a> {

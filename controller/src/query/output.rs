@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use berth_proto as pb;
 use berth_slurm::fields::wire::{Encoder, Mark};
-use berth_slurm::fields::{Field, JobRow, Jobs, Table};
+use berth_slurm::fields::{Field, JobRow, Jobs, Table, Value};
 use tonic::Status;
 
 /// Why an answer ends early.
@@ -53,6 +53,12 @@ impl<'a> Output<'a> {
         for field in columns {
             self.encoder.push(&(field.get)(row));
         }
+        Ok(())
+    }
+
+    pub fn values<'v>(&mut self, row: impl Iterator<Item = Value<'v>>) -> Result<(), Stop> {
+        self.make_room()?;
+        row.for_each(|value| self.encoder.push(&value));
         Ok(())
     }
 

@@ -66,11 +66,21 @@ impl<'a> JobRow<'a> {
         (!shares.is_empty()).then(|| Tres::of_shares(site, shares, self.job))
     }
 
-    /// With the billing that the partition's weights give.
-    pub(super) fn billed(&self, tres: Tres) -> Value<'a> {
+    /// What the job has or had, its billing, and for how many seconds.
+    pub fn allocation(&self) -> Option<(Tres, u64, u64)> {
+        let tres = self.allocated()?;
+        let billing = self.billing(&tres);
+        Some((tres, billing, self.elapsed()))
+    }
+
+    /// By the partition's weights.
+    fn billing(&self, tres: &Tres) -> u64 {
         let state = self.context.state;
-        let billing =
-            self.partition().map_or(tres.cpus, |own| state.policy().billing(state.site(), own.id, &tres));
+        self.partition().map_or(tres.cpus, |own| state.policy().billing(state.site(), own.id, tres))
+    }
+
+    pub(super) fn billed(&self, tres: Tres) -> Value<'a> {
+        let billing = self.billing(&tres);
         Value::tres(tres, billing)
     }
 

@@ -8,6 +8,7 @@ use berth_state::Time;
 use bytes::Bytes;
 use prost::Message;
 
+use super::{Sums, UsageQuery};
 use crate::{Error, Result};
 
 /// Selects finished attempts. One must match a value of every list that is not empty.
@@ -20,6 +21,9 @@ pub struct HistoryQuery {
     /// For some of those arrays, the first and last task that matter. Rows of several tasks always do.
     pub tasks: BTreeMap<u64, (u32, u32)>,
     pub uids: Vec<u32>,
+    /// These two only spare work: attempts of other partitions and accounts may be visited too.
+    pub partitions: Vec<String>,
+    pub accounts: Vec<String>,
     /// Keeps attempts that ended at or after this time.
     pub since: Option<Time>,
     /// Keeps attempts that were submitted at or before this time.
@@ -177,4 +181,15 @@ pub trait Archive: Send + Sync {
 
     /// Deletes a few of the attempts that ended before `floor`, and tells whether there may be more.
     fn delete_some(&self, floor: Time) -> Result<bool>;
+
+    /// The usage of the attempts up to log index `through` that did not end before `floor`, unless a scan is
+    /// the better way to find it.
+    fn usage(&self, _query: &UsageQuery, _floor: Option<Time>, _through: u64) -> Result<Option<Sums>> {
+        Ok(None)
+    }
+
+    /// Derives a little of what it has yet to derive from its rows, and tells whether there may be more.
+    fn catch_up(&self) -> Result<bool> {
+        Ok(false)
+    }
 }

@@ -3,7 +3,11 @@
 //! Rows that a crash loses are derived again from the log, which is kept until they are durable.
 
 mod archive;
+mod buckets;
+mod labels;
+mod rollup;
 mod sqlite;
+mod usage;
 
 use std::collections::VecDeque;
 use std::ops::{ControlFlow, RangeInclusive};
@@ -16,6 +20,9 @@ use berth_proto as pb;
 use berth_state::Time;
 use prost::Message;
 pub(crate) use sqlite::Sqlite;
+pub use sqlite::open_archive;
+use usage::Attempt;
+pub use usage::{Item, Series, Subject, Sums, UsageQuery, Used};
 
 use crate::{Error, Published, Result, lock};
 
@@ -96,18 +103,35 @@ impl History {
         self.visit(at, HistoryQuery { kind: RowKind::Audit, since, until, ..Default::default() }, visit)
     }
 
+    /// Adds up the attempts that a scan would visit, or returns `None` if only a scan can. Blocks.
+    pub fn usage(&self, at: &Published, query: &UsageQuery) -> Result<Option<Sums>> {
+        let floor = at.state.history_floor();
+        let (archived, unwritten) = self.unwritten(at, &HistoryQuery { since: floor, ..Default::default() });
+        let Some(mut sums) = self.archive()?.usage(query, floor, archived)? else { return Ok(None) };
+        for row in unwritten {
+            if let Some(attempt) = Attempt::of(&archive::decode(&row.body)?) {
+                let part = attempt.within(query.since, query.until);
+                sums.count(attempt, &query.series, part);
+            }
+        }
+        Ok(Some(sums))
+    }
+
+    /// The log index up to which to read the archive, and the matching rows from there to `at`.
+    fn unwritten(&self, at: &Published, query: &HistoryQuery) -> (u64, Vec<Row>) {
+        let queue = lock(&self.shared.queue);
+        let archived = queue.position.min(at.index);
+        let unwritten = queue.rows.iter().filter(|row| archived < row.log_index && row.log_index <= at.index);
+        (archived, unwritten.filter(|row| query.matches(row)).cloned().collect())
+    }
+
     fn visit<M: Message + Default>(
         &self,
         at: &Published,
         query: HistoryQuery,
         mut visit: impl FnMut(M) -> ControlFlow<()>,
     ) -> Result<()> {
-        let queue = lock(&self.shared.queue);
-        let archived = queue.position.min(at.index);
-        let unwritten = queue.rows.iter().filter(|row| archived < row.log_index && row.log_index <= at.index);
-        let unwritten: Vec<Row> = unwritten.filter(|row| query.matches(row)).cloned().collect();
-        drop(queue);
-
+        let (archived, unwritten) = self.unwritten(at, &query);
         let mut outcome = Ok(());
         let mut visit_row = |row: Row| match archive::decode(&row.body) {
             Ok(message) => visit(message),
@@ -217,10 +241,10 @@ impl Shared {
         self.changed.notify_all();
     }
 
-    /// Takes turns between writing and deleting, so that neither can hold up the other.
+    /// Takes turns between writing, deleting and catching up, so that none can hold up the others.
     fn serve(&self, archive: &dyn Archive) -> Result<()> {
         let mut written = None;
-        while let Some((rows, position)) = self.next_batch(written) {
+        while let Some((rows, position)) = self.next_batch(written, archive.catch_up()?) {
             if let Some(last) = rows.last() {
                 archive.write(&rows, position)?;
                 written = Some(last.place());
@@ -237,10 +261,10 @@ impl Shared {
     }
 
     /// The next rows after the place `written`, and the position that writing them reaches. No rows if
-    /// there is only deleting to do, and `None` once closing has left no more.
-    fn next_batch(&self, written: Option<(u64, u32)>) -> Option<(Vec<Row>, u64)> {
+    /// there is only other work to do, and `None` once closing has left no more.
+    fn next_batch(&self, written: Option<(u64, u32)>, is_behind: bool) -> Option<(Vec<Row>, u64)> {
         loop {
-            let is_pressed = |queue: &Queue| queue.closing || queue.expired.is_some();
+            let is_pressed = |queue: &Queue| is_behind || queue.closing || queue.expired.is_some();
             let queue = self.wait(lock(&self.queue), |queue| is_pressed(queue) || !queue.rows.is_empty());
             let patient = |queue: &mut Queue| {
                 !is_pressed(queue) && queue.wanted <= queue.position && queue.rows.len() < BATCH_ROWS
@@ -256,7 +280,7 @@ impl Shared {
                 return Some((rows, last - u64::from(split)));
             } else if queue.closing {
                 return None;
-            } else if queue.expired.is_some() {
+            } else if is_pressed(&queue) {
                 return Some((rows, queue.position));
             }
         }

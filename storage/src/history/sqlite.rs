@@ -2,12 +2,13 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use berth_state::Time;
 use rusqlite::{Connection, OpenFlags, Params, params};
 
-use super::{Archive, HistoryQuery, Row, RowKind};
+use super::rollup::{self, Place};
+use super::{Archive, HistoryQuery, Row, RowKind, Sums, UsageQuery, buckets, labels};
 use crate::space::LOG_WRITE_BYTES;
 use crate::{Error, Result, Space, lock};
 
@@ -15,6 +16,7 @@ use crate::{Error, Result, Space, lock};
 /// its peers. Until then such a reader can still open it, so that an upgrade can be undone.
 const VERSION: u32 = 2;
 const DELETED_AT_ONCE: usize = 2048;
+const CAUGHT_UP_AT_ONCE: usize = 8192;
 const IDLE_READERS: usize = 4;
 
 // An attempt overlaps a window if it ended after the start and was submitted before the end, which no
@@ -42,8 +44,6 @@ const AUDIT_SCHEMA: &str = "
     CREATE UNIQUE INDEX IF NOT EXISTS audit_by_log ON audit (log_index, sequence);
     CREATE INDEX IF NOT EXISTS audit_by_time ON audit (time_ms, log_index, sequence);";
 const INSERT_AUDIT: &str = "INSERT OR IGNORE INTO audit VALUES (?, ?, ?, ?, ?)";
-const DELETE: &str = "DELETE FROM attempts WHERE rowid IN
-    (SELECT rowid FROM attempts INDEXED BY by_time WHERE span = ? AND end_ms < ? LIMIT ?)";
 const INSERT: &str = "INSERT OR IGNORE INTO attempts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
 
 /// `INDEXED BY` turns a query that its index cannot serve into an error, rather than a slow scan.
@@ -68,8 +68,15 @@ macro_rules! select_audit {
 const BY_JOB: &str = select!("by_job WHERE job = ?");
 const BY_TASK: &str = select!("by_array WHERE array = ? AND array != 0 AND task BETWEEN ? AND ?");
 const BY_GROUP: &str = select!("by_array WHERE array = ? AND array != 0 AND task IS NULL");
-const BY_TIME: &str = select!("by_time WHERE span = ? AND end_ms BETWEEN ? AND ?");
-const BY_USER: &str = select!("by_user WHERE span = ? AND end_ms BETWEEN ? AND ? AND uid = ?");
+const BY_TIME: &str = select!("by_time WHERE span = ? AND end_ms BETWEEN ? AND ? AND submit_ms <= ?");
+const BY_USER: &str =
+    select!("by_user WHERE span = ? AND end_ms BETWEEN ? AND ? AND submit_ms <= ? AND uid = ?");
+const BY_PLACE: &str =
+    select!("by_log WHERE (log_index, sequence) > (?, ?) AND (log_index, sequence) <= (?, ?)");
+const BY_LABEL: &str = "
+    SELECT a.log_index, a.sequence, job, array, uid, submit_ms, a.end_ms, checksum, body, task, FALSE
+    FROM labels l CROSS JOIN attempts a INDEXED BY by_log USING (log_index, sequence)
+    WHERE l.span = ? AND l.end_ms BETWEEN ? AND ? AND submit_ms <= ? AND label = ?";
 const AUDIT: &str =
     select_audit!("audit_by_time WHERE time_ms BETWEEN ? AND ? ORDER BY time_ms, log_index, sequence");
 /// SQLite merges the two as it reads them, and sorts nothing.
@@ -93,8 +100,16 @@ pub(crate) struct Sqlite {
     space: Space,
 }
 
+/// The archive of a data directory that no controller is using, with the memory to load it in bulk.
+pub fn open_archive(dir: &Path) -> Result<Arc<dyn Archive>> {
+    let archive = Sqlite::open(dir, Space::new(dir))?;
+    lock(&archive.writer).execute_batch("PRAGMA cache_size = -500000")?;
+    Ok(Arc::new(archive))
+}
+
 impl Sqlite {
-    pub(crate) fn open(path: &Path, space: Space) -> Result<Self> {
+    pub(crate) fn open(dir: &Path, space: Space) -> Result<Self> {
+        let path = &dir.join("history.db");
         let damaged = |error| Error::damaged(path.display(), error);
         let writer = Connection::open(path).map_err(damaged)?;
         let found = writer.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(damaged)?;
@@ -108,6 +123,7 @@ impl Sqlite {
             writer.execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = 1; COMMIT"))?;
         }
         writer.execute_batch(&format!("BEGIN; {AUDIT_SCHEMA} COMMIT"))?;
+        rollup::create(&writer)?;
         Ok(Self { path: path.to_owned(), readers: Mutex::default(), writer: Mutex::new(writer), space })
     }
 
@@ -125,7 +141,7 @@ impl Sqlite {
 }
 
 /// Why a scan ended early: an error, or the visitor's wish.
-type Flow = ControlFlow<Result<()>>;
+pub(super) type Flow = ControlFlow<Result<()>>;
 
 fn each(
     db: &Connection,
@@ -173,7 +189,11 @@ fn read_row(row: &rusqlite::Row) -> Result<Row> {
 }
 
 /// Visits a little more than what matches.
-fn candidates(db: &Connection, query: &HistoryQuery, mut visit: impl FnMut(Row) -> ControlFlow<()>) -> Flow {
+pub(super) fn candidates(
+    db: &Connection,
+    query: &HistoryQuery,
+    mut visit: impl FnMut(Row) -> ControlFlow<()>,
+) -> Flow {
     let since = query.since.map_or(i64::MIN, |since| since.0);
     if query.kind == RowKind::Audit {
         return each(db, AUDIT, [since, query.until.map_or(i64::MAX, |until| until.0)], visit);
@@ -187,17 +207,52 @@ fn candidates(db: &Connection, query: &HistoryQuery, mut visit: impl FnMut(Row) 
     if !query.jobs.is_empty() {
         return Continue(());
     }
-    for span in 0..=LAST_SPAN {
-        let until = query.until.filter(|_| span < LAST_SPAN);
-        let latest = until.map_or(i64::MAX, |until| until.0.saturating_add(1 << (2 * span)));
+    if let Some(labels) = labels::of_query(query)
+        && let Some(mark) = rollup::recent_mark(db).map_or_else(|error| Break(Err(error)), Continue)?
+    {
+        labels.into_iter().try_for_each(|label| by_label(db, query, label, &mut visit))?;
+        return between(db, mark, (i64::MAX.cast_unsigned(), 0), visit);
+    }
+    for range @ [span, since, latest, until] in ranges(query) {
         if query.uids.is_empty() {
-            each(db, BY_TIME, params![span, since, latest], &mut visit)?;
+            each(db, BY_TIME, range, &mut visit)?;
         }
-        for uid in &query.uids {
-            each(db, BY_USER, params![span, since, latest, uid], &mut visit)?;
+        for &uid in &query.uids {
+            each(db, BY_USER, [span, since, latest, until, uid.into()], &mut visit)?;
         }
     }
     Continue(())
+}
+
+/// Each span, the earliest and latest end of its attempts that can match, and their latest submission.
+fn ranges(query: &HistoryQuery) -> impl Iterator<Item = [i64; 4]> {
+    let since = query.since.map_or(i64::MIN, |since| since.0);
+    let until = query.until.map_or(i64::MAX, |until| until.0);
+    (0..=LAST_SPAN).map(move |span| {
+        let latest = if span < LAST_SPAN { until.saturating_add(1 << (2 * span)) } else { i64::MAX };
+        [span.into(), since, latest, until]
+    })
+}
+
+/// Visits the attempts with a label that are within the query's times.
+pub(super) fn by_label(
+    db: &Connection,
+    query: &HistoryQuery,
+    label: i64,
+    mut visit: impl FnMut(Row) -> ControlFlow<()>,
+) -> Flow {
+    ranges(query).try_for_each(|[span, since, latest, until]| {
+        each(db, BY_LABEL, [span, since, latest, until, label], &mut visit)
+    })
+}
+
+pub(super) fn between(
+    db: &Connection,
+    after: Place,
+    through: Place,
+    visit: impl FnMut(Row) -> ControlFlow<()>,
+) -> Flow {
+    each(db, BY_PLACE, (after.0.cast_signed(), after.1, through.0.cast_signed(), through.1), visit)
 }
 
 impl Archive for Sqlite {
@@ -236,7 +291,29 @@ impl Archive for Sqlite {
             transaction.pragma_update(None, "user_version", VERSION)?;
         }
         transaction.execute("UPDATE progress SET position = max(position, ?)", [position.cast_signed()])?;
+        if rollup::is_due(&transaction)? {
+            rollup::advance(&transaction, rows.len() + rollup::DUE_ROWS)?;
+        }
         Ok(transaction.commit()?)
+    }
+
+    fn catch_up(&self) -> Result<bool> {
+        if !rollup::is_due(&lock(&self.writer))? {
+            return Ok(false);
+        }
+        self.space.wait_for(LOG_WRITE_BYTES)?;
+        let mut writer = lock(&self.writer);
+        let transaction = writer.transaction()?;
+        rollup::advance(&transaction, CAUGHT_UP_AT_ONCE)?;
+        transaction.commit()?;
+        Ok(true)
+    }
+
+    fn usage(&self, query: &UsageQuery, floor: Option<Time>, through: u64) -> Result<Option<Sums>> {
+        self.read(|db| {
+            let db = db.unchecked_transaction()?;
+            rollup::usage(&db, query, floor, through)
+        })
     }
 
     fn scan(
@@ -275,9 +352,10 @@ impl Archive for Sqlite {
         let mut writer = lock(&self.writer);
         let (transaction, mut left) = (writer.transaction()?, DELETED_AT_ONCE);
         for span in 0..=LAST_SPAN {
-            left -= transaction.prepare_cached(DELETE)?.execute(params![span, floor.0, left as i64])?;
+            left -= rollup::delete(&transaction, span, floor, left)?;
         }
+        let has_more = buckets::delete_some(&transaction, floor, DELETED_AT_ONCE)? || left == 0;
         transaction.commit()?;
-        Ok(left == 0)
+        Ok(has_more)
     }
 }

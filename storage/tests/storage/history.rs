@@ -79,12 +79,11 @@ fn random_queries_match_a_plain_filter() {
     for _ in 0..400 {
         let job = &attempts[rng.usize(..attempts.len())].1;
         let query = HistoryQuery {
-            kind: Default::default(),
-            tasks: Default::default(),
             jobs: (0..rng.usize(..2) * rng.usize(..8)).map(|_| rng.u64(1..60)).collect(),
             uids: (0..rng.usize(..3)).map(|_| rng.u32(0..6)).collect(),
             since: rng.bool().then(|| Time(job.end_ms.unwrap() + rng.i64(-1..=1))),
             until: rng.bool().then(|| Time(job.submit_ms + rng.i64(-1..=1))),
+            ..Default::default()
         };
         assert_answers(&storage.history, &attempts, rng.u64(0..=100), &query);
     }

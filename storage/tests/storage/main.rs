@@ -5,6 +5,7 @@ mod history;
 mod log;
 mod suite;
 mod trail;
+mod usage;
 
 use std::path::Path;
 

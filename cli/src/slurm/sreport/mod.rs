@@ -108,6 +108,8 @@ struct Request {
     parsable: Option<bool>,
     /// Where each range of sizes but the first begins. Empty is a range for each size.
     grouping: Option<Vec<u64>>,
+    /// The report tells sizes of job apart, and not users.
+    by_size: bool,
     top_count: Option<usize>,
     switches: Vec<&'static str>,
 }
@@ -141,7 +143,9 @@ fn run(line: Line<Flag>) -> Result<ExitCode, Error> {
             _ => Err(Error::new("name a report, as in: sreport cluster Utilization")),
         };
     };
-    let report = named("report", name, named("keyword", kind, REPORTS.into_iter())?.iter().copied())?;
+    let (kind, reports) = named("keyword", kind, REPORTS.into_iter().map(|each| (each.0, each)))?;
+    let report = named("report", name, reports.iter().copied())?;
+    request.by_size = kind == "job";
     conditions.iter().try_for_each(|word| request.set(word, &mut listing))?;
     request.settle(&listing.style.clock)?;
     let usage = Usage::fetch(&mut listing, &request)?;

@@ -1,9 +1,9 @@
-//! The figures behind every report, from the same rows as `sacct -X -D -T`.
+//! The figures behind every report, which a controller adds up.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_proto::query_request::Table;
-use berth_proto::{AccountingTable, Entity, ManagedTable, SettingsTable};
+use berth_proto::{AccountingTable, Entity, FieldTest, ManagedTable, SettingsTable};
 use berth_slurm::fields::Value;
 use berth_slurm::format::tres_parts;
 use berth_state::ROOT_ACCOUNT;
@@ -16,14 +16,16 @@ use crate::slurm::listing::Listing;
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Group {
     pub account: String,
+    /// Empty in a report of sizes.
     pub user: String,
     pub tres: String,
-    /// How much of that resource each had.
+    /// How much of that resource each had. Zero in any other report.
     pub size: u64,
 }
 
 #[derive(Clone, Copy, Default)]
 pub struct Amount {
+    /// Only in a report of sizes.
     pub attempts: u64,
     /// Times the size.
     pub seconds: u64,
@@ -57,40 +59,41 @@ impl Usage {
                 usage.parents.insert(account.to_string(), parent.to_string());
             }
         })?;
-        let table = AccountingTable {
-            duplicates: true,
-            without_steps: true,
-            truncate: true,
-            as_usage: true,
-            ..request.table.clone()
-        };
+        // With CPUs, which every attempt has, a user is listed with all the accounts that they ran under.
+        let words = request.tres.iter().cloned().chain(["cpu".into()]).collect();
+        let named = FieldTest { field: "tres".into(), words, ..Default::default() };
+        let tests = if request.tres == ["all"] { Vec::new() } else { vec![named] };
+        let table = AccountingTable { as_usage: true, tests, ..request.table.clone() };
         let until_ms = table.until_ms().min(listing.style.clock.now().timestamp().as_millisecond());
         usage.elapsed_s = (until_ms / 1000 - table.since_ms() / 1000).max(0).unsigned_abs();
         listing.query.filter = Some(request.filter.clone());
-        let columns = ["account", "user", "allocated_tres", "elapsed"];
+        let own: &[&str] = if request.by_size { &["size", "attempts"] } else { &["user"] };
+        let columns = [&["account", "tres", "seconds"][..], own].concat();
         listing.visit(Table::Accounting(table), &columns, |row| usage.add(row, request))?;
         usage.choose_tres(request)?;
         Ok(usage)
     }
 
     fn add(&mut self, row: &[Value], request: &Request) {
-        let [account, Value::Text(user), Value::Tres { tres, billing }, Value::Elapsed(seconds)] = row else {
+        let [Value::Text(account), Value::Text(tres), Value::Elapsed(seconds), rest @ ..] = row else {
             return;
         };
-        let account = if let Value::Text(name) = account { name } else { ROOT_ACCOUNT };
+        let (user, size, attempts) = match rest {
+            [Value::Text(user)] => (user.to_string(), 0, 0),
+            [Value::Number(size), Value::Number(count)] => {
+                (String::new(), size.unsigned_abs(), count.unsigned_abs())
+            }
+            _ => return,
+        };
+        let account: &str = if account.is_empty() { ROOT_ACCOUNT } else { account };
         let is_wanted = |name: &str| request.accounts.iter().any(|wanted| wanted == name);
         if !request.accounts.is_empty() && !self.lineage(account).any(is_wanted) {
             return;
         }
-        let parts = tres_parts(tres, *billing).into_iter();
-        for (name, size) in
-            parts.filter(|&(name, size)| size > 0 && (name == "cpu" || !request.tres.is_empty()))
-        {
-            let group = Group { account: account.into(), user: user.to_string(), tres: name.into(), size };
-            let amount = self.groups.entry(group).or_default();
-            amount.attempts += 1;
-            amount.seconds = amount.seconds.saturating_add(size.saturating_mul(*seconds));
-        }
+        let group = Group { account: account.into(), user, tres: tres.to_string(), size };
+        let amount = self.groups.entry(group).or_default();
+        amount.attempts += attempts;
+        amount.seconds = amount.seconds.saturating_add(*seconds);
     }
 
     fn choose_tres(&mut self, request: &Request) -> Result<(), Error> {
