@@ -11,7 +11,7 @@ use crate::nemesis::plan::Target::Leader;
 use crate::traffic::{Job, LEDGER, Load, Traffic};
 use crate::trial;
 
-const LIGHT: Load = Load { submitters: 1, editors: 1, pace_ms: 400 };
+const LIGHT: Load = Load { submitters: 1, editors: 1, pace_ms: 400, array_tasks: 3 };
 const NETWORK: Powers = Powers { network: true, disks: false };
 const TRIVIAL: Job = Job { options: &[], body: ":", tasks: 1 };
 

@@ -18,7 +18,7 @@ pub const LEDGER: &str = "ledger";
 /// Long jobs run for as long as this file exists, so that they also end when the cluster is removed.
 pub const KEEP_RUNNING: &str = "keep-running";
 /// A submitter waits for one job in about this many to start, so that the queue cannot grow without bound.
-const JOBS_AHEAD: u8 = 100;
+const JOBS_AHEAD: u8 = 40;
 /// The fields of a [`Mark`](crate::record::Mark), after its first.
 const MARK: &str = "$SLURM_JOB_NAME ${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID} ${SLURM_ARRAY_TASK_ID:-0} \
                     ${SLURM_RESTART_COUNT:-0} $SLURMD_NODENAME $SLURM_CPUS_ON_NODE $SLURM_MEM_PER_NODE $$";
@@ -30,6 +30,8 @@ pub struct Load {
     pub editors: usize,
     /// The most that a submitter waits between two jobs, and half the most that a job sleeps.
     pub pace_ms: u64,
+    /// The size of the arrays that one submission in ten is.
+    pub array_tasks: u32,
 }
 
 pub struct Job<'a> {
@@ -105,7 +107,7 @@ impl Client<'_> {
     }
 
     /// Until the traffic stops.
-    pub fn keep_submitting(self, mut rng: Rng, pace_ms: u64) {
+    pub fn keep_submitting(self, mut rng: Rng, Load { pace_ms, array_tasks, .. }: Load) {
         while !self.traffic.is_stopped.load(Relaxed) {
             let cpus = format!("-c{}", rng.u64(1..=NODE_SIZE.cpus / 2));
             let memory = format!("--mem={}", rng.u64(100..=NODE_SIZE.memory_mb / 2));
@@ -113,7 +115,7 @@ impl Client<'_> {
                 0 => ":".into(),
                 ms => format!("sleep {}", ms as f64 / 1000.0),
             };
-            let tasks = if rng.u8(..10) == 0 { 3 } else { 1 };
+            let tasks = if rng.u8(..10) == 0 { array_tasks } else { 1 };
             let (name, id) = self.submit(&Job { options: &[&cpus, &memory], body: &body, tasks });
             if let Some(job) = id.filter(|_| tasks == 1 && rng.u8(..8) == 0) {
                 self.look_up(job, name);

@@ -15,7 +15,7 @@ use crate::traffic::{Job, KEEP_RUNNING, LEDGER, Load, Traffic};
 const REGISTERS: usize = 2;
 
 /// Keeps every node busy, and leaves CPUs free often enough for a new job to start at once.
-pub const STEADY: Load = Load { submitters: 2, editors: 2, pace_ms: 150 };
+pub const STEADY: Load = Load { submitters: 2, editors: 2, pace_ms: 150, array_tasks: 3 };
 
 /// Lets the clients end even if the trouble panics.
 struct StopAtEnd<'a>(&'a Traffic);
@@ -35,7 +35,7 @@ pub fn run(mut hosts: Hosts, seed: u64, load: Load, trouble: impl FnOnce(&mut Ho
         for client in traffic.clients() {
             for place in 0..load.submitters {
                 let rng = rng.fork();
-                scope.spawn(move || client.hasty_if(place == 1).keep_submitting(rng, load.pace_ms));
+                scope.spawn(move || client.hasty_if(place == 1).keep_submitting(rng, load));
             }
             for place in 0..load.editors {
                 let rng = rng.fork();

@@ -11,7 +11,7 @@ use crate::hosts::{Hosts, Powers, Site};
 use crate::traffic::{Load, Traffic};
 use crate::{setting, trial};
 
-const FLAT_OUT: Load = Load { submitters: 3, editors: 1, pace_ms: 0 };
+const FLAT_OUT: Load = Load { submitters: 3, editors: 1, pace_ms: 0, array_tasks: 16 };
 const SURVIVOR: u64 = 3;
 /// The survivor leads before one kill in this many.
 const SURVIVOR_TURN: u64 = 10;
