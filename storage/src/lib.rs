@@ -13,6 +13,7 @@ mod frame;
 mod history;
 mod log;
 mod machine;
+mod rebirth;
 mod snapshot;
 mod space;
 mod trail;
@@ -27,6 +28,7 @@ pub use history::{
 };
 pub use log::{Head, Log, LogDisk};
 pub use machine::{Machine, Publications, Published};
+pub use rebirth::{Heir, Reborn};
 pub use snapshot::{Draft, Header, Snapshots};
 pub use space::Space;
 pub use trail::Trail;

@@ -87,6 +87,11 @@ struct Live {
 }
 
 impl Live {
+    fn published(&self) -> Published {
+        let (term, index) = self.header.meta.last_log_id.map_or((0, 0), |id| (id.leader_id.term, id.index));
+        Published { state: self.state.clone(), index, term, commands: self.commands }
+    }
+
     fn run(&mut self, commands: Commands) -> Result<Vec<Applied>> {
         let foresight = commands.take_foresight().filter(|foresight| foresight.follows == self.commands);
         let applied = match foresight {
@@ -173,6 +178,15 @@ impl Machine {
         lock(&self.live).trails.find(index)
     }
 
+    /// The state that these next entries would give, and their rows. Nothing here changes.
+    pub(crate) fn after(&self, entries: Vec<Entry>) -> Result<(Published, Vec<Row>)> {
+        let own = lock(&self.live);
+        let mut live = Live { state: own.state.clone(), header: own.header.clone(), ..Live::default() };
+        let mut rows = Vec::new();
+        entries.into_iter().try_for_each(|entry| live.apply(entry, &mut rows).map(drop))?;
+        Ok((live.published(), rows))
+    }
+
     fn load(&self, file: &mut File) -> Result<Live> {
         let (header, state) = self.snapshots.load(file)?;
         let (has, needs) = (self.history.position(), header.history_position);
@@ -194,9 +208,8 @@ impl Machine {
 
     /// Returns the state that it replaces, so that the caller can choose when to pay for freeing it.
     fn publish(&self, live: &Live) -> Arc<Published> {
-        let (term, index) = live.header.meta.last_log_id.map_or((0, 0), |id| (id.leader_id.term, id.index));
-        let new = Published { state: live.state.clone(), index, term, commands: live.commands };
-        let old = self.publications.latest.swap(Arc::new(new));
+        let new = Arc::new(live.published());
+        let (index, old) = (new.index, self.publications.latest.swap(new));
         self.publications.index.send_replace(index);
         old
     }

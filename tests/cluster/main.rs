@@ -5,6 +5,7 @@ mod harness;
 
 mod api;
 mod audit;
+mod backups;
 mod changes;
 mod clocks;
 mod confinement;

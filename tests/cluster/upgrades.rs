@@ -51,13 +51,20 @@ fn the_data_of_every_version_opens_whole() {
         eventually("the login agent listens", || cluster.socket().exists());
         assert_eq!(cluster.sh(". ../questions"), cluster.read("../answers"), "version {version}");
         eventually("the version is the newest", || cluster.status()["version"] == NEWEST_VERSION);
-        let audited = "scontrol update NodeName=n1 State=DRAIN Reason=audited 2>/dev/null || :";
-        assert!(cluster.sh(&format!("{audited}; berth audit")).contains("audited"), "version {version}");
-        cluster.sh("scontrol update NodeName=n1 State=UNDRAIN 2>/dev/null || :");
         if !geteuid().is_root() {
             skip("running the stored jobs", "they are root's");
             continue;
         }
+        if version > 1 {
+            assert_eq!(
+                cluster.sh(". ../root-questions"),
+                cluster.read("../root-answers"),
+                "version {version}"
+            );
+        }
+        let audited = "scontrol update NodeName=n1 State=DRAIN Reason=audited";
+        assert!(cluster.sh(&format!("{audited}; berth audit")).contains("audited"), "version {version}");
+        cluster.sh("scontrol update NodeName=n1 State=UNDRAIN");
         cluster.up();
         let held = cluster.sh("squeue -h -n held -o %i").trim().parse().unwrap();
         cluster.sh(&format!("scontrol release {held}"));

@@ -1,6 +1,7 @@
 //! berth's own commands: the daemons, and a whole cluster on this machine.
 
 mod backup;
+mod backup_restore;
 mod config;
 mod config_follow;
 mod create;
@@ -86,6 +87,10 @@ enum ClusterCommand {
     Site(site::Command),
     /// Write a consistent copy of the jobs, the history and the configuration to a file
     Backup(backup::Arguments),
+    /// Make a new cluster from a backup, with this host as its first controller
+    Restore(backup_restore::Restore),
+    /// After the loss of a majority, make one surviving controller the cluster's only one
+    Recover(backup_restore::Recover),
     /// Show each controller's role and progress; needs no quorum
     Status {
         /// Print JSON
@@ -124,6 +129,8 @@ pub fn main() -> ExitCode {
         Ok(Command::Cluster(ClusterCommand::Backup(arguments))) => backup::run(arguments),
         Ok(Command::Cluster(ClusterCommand::Site(command))) => site::run(command),
         Ok(Command::Cluster(ClusterCommand::Verify { json })) => verify::run(json),
+        Ok(Command::Cluster(ClusterCommand::Restore(arguments))) => backup_restore::restore(arguments),
+        Ok(Command::Cluster(ClusterCommand::Recover(arguments))) => backup_restore::recover(arguments),
         Ok(Command::Config(command)) => return slurm::finish("berth", config::run(command)),
         Ok(Command::Audit(arguments)) => return slurm::finish("berth", crate::audit::run(arguments)),
         Ok(Command::Simulate(arguments)) => return slurm::finish("berth", crate::simulate::run(&arguments)),

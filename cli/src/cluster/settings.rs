@@ -35,10 +35,14 @@ pub struct ControllerSettings {
 }
 
 impl ControllerSettings {
-    pub fn listen_address(&self, file: &Path) -> Result<&String> {
+    /// Where the others reach this controller.
+    pub fn own_address(&self, file: &Path) -> Result<&String> {
         let missing = || Error::unusable(file, format!("[controllers] has no address for id {}", self.id));
-        let own = self.controllers.get(&self.id).ok_or_else(missing)?;
-        Ok(self.listen.as_ref().unwrap_or(own))
+        self.controllers.get(&self.id).ok_or_else(missing)
+    }
+
+    pub fn listen_address(&self, file: &Path) -> Result<&String> {
+        Ok(self.listen.as_ref().unwrap_or(self.own_address(file)?))
     }
 }
 

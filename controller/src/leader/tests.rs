@@ -288,7 +288,7 @@ fn after_a_recovery_a_job_runs_on_or_is_held_but_never_starts_again() {
     world.nodes[0].held.insert((1, 0, None), true);
     world.pass_s(1);
     assert_eq!(world.launched.len(), 3);
-    survivor.revive(berth_state::Revival::Recovered).unwrap();
+    survivor.revive(berth_state::Revival::Recovered(pb::Seat::default())).unwrap();
     world.committed = survivor;
     world.fail_over(0);
     world.connect(0);
@@ -296,4 +296,30 @@ fn after_a_recovery_a_job_runs_on_or_is_held_but_never_starts_again() {
     let seen = |id| world.committed.job(JobId(id)).map(|job| (job.state, job.hold)).unwrap();
     let held = (JobState::Pending, pb::Hold::Admin);
     assert_eq!((seen(1), seen(2).0, seen(3), world.launched.len()), (held, JobState::Running, held, 3));
+}
+
+#[test]
+fn an_old_agent_is_given_nothing_that_it_would_ignore() {
+    let mut world = World::new(1);
+    let submit = |world: &mut World, request| {
+        let job = ask().needs(|needs| needs.edit_extras(|extras| extras.no_kill = true));
+        let submit = pb::Submit { request: Some(job.0), script: "#!/bin/sh\n".into(), ..Default::default() };
+        let id = pb::RequestId { low: request, issued_ms: world.clock.cluster.0, ..Default::default() };
+        let write = Box::new(Write::Submit(Box::new(Submission::new(submit, Vec::new()))));
+        world.leader.handle(Input::Write { caller: caller(ALICE), id, write, reply_to: request });
+        let mut batch = world.leader.flush().unwrap();
+        world.log(&batch);
+        batch.replies.remove(0).1.refusals
+    };
+    // A model node names no version.
+    let detail = submit(&mut world, 1).remove(0).detail;
+    assert!(detail.contains("Resources.extras") && detail.contains("the agent of n0"), "{detail}");
+
+    world.leader.handle(Input::Closed(Link { node: NodeId(0), serial: world.serials }));
+    assert_eq!(submit(&mut world, 2), []);
+    world.connect(0);
+    world.pass_s(2);
+    let drain = world.committed.node(NodeId(0)).unwrap().drain.clone().unwrap();
+    assert!(drain.reason.contains("too old for Resources.extras") && world.launched.is_empty());
+    assert_eq!(world.committed.job(JobId(1)).unwrap().state, JobState::Pending);
 }

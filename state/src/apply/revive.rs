@@ -10,12 +10,12 @@ use crate::{CorruptRecord, Job, JobId, NodeId, Phase, State, Time};
 /// The next job's id is this far past the last that the state knows, beyond any that it has missed.
 pub const SKIPPED_JOB_IDS: u64 = 10_000_000;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Revival {
     /// A new cluster, made by this user: its nodes run nothing.
     Restored { creator_uid: u32 },
-    /// The same cluster, whose nodes may still run their jobs.
-    Recovered,
+    /// The same cluster, whose nodes may still run their jobs, with only this controller.
+    Recovered(pb::Seat),
 }
 
 #[derive(Debug, Default)]
@@ -46,7 +46,10 @@ impl State {
         let events = step.events;
         self.tally.take_changed();
         match revival {
-            Revival::Recovered => self.recovered = Some(self.time),
+            Revival::Recovered(seat) => {
+                self.recovered = Some(self.time);
+                self.roster.keep_only(seat);
+            }
             Revival::Restored { creator_uid } => {
                 self.creator_uid = creator_uid;
                 *self = self.rebuilt(in_new_cluster)?;

@@ -5,6 +5,7 @@
 //! certificate stays refused whoever takes its name.
 
 mod change;
+mod survivor;
 #[cfg(test)]
 mod tests;
 

@@ -76,6 +76,11 @@ impl Log {
         lock(&self.shared.tail).last.index()
     }
 
+    /// The term and index of the last entry.
+    pub fn last_position(&self) -> (u64, u64) {
+        lock(&self.shared.tail).head().last.unwrap_or_default()
+    }
+
     /// Entries from this index on are recent, and few enough to be worth keeping after a snapshot.
     pub fn first_recent(&self) -> u64 {
         lock(&self.shared.tail).start()

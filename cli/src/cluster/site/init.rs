@@ -14,7 +14,7 @@ use crate::cluster::error::{Error, Result};
 use crate::cluster::layout::{Daemon, SITE};
 use crate::cluster::{create, settings, up};
 
-const FIRST: u64 = 1;
+pub const FIRST: u64 = 1;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -172,6 +172,7 @@ fn execute(word: &str, args: &[String], view: &show::View) -> Result<ExitCode, E
         Some("ping") => ping(),
         Some("help") => print(HELP),
         Some("version") => print_version(),
+        Some("reconfigure") => Err(Error::new("reconfigure is not supported: use berth config apply FILE")),
         Some(keyword) => Err(Error::new(format!("{keyword} is not supported: see scontrol --help"))),
         None => Err(Error::bare(format!("invalid keyword: {word}{}", suggest(word, KEYWORDS.split(' '))))),
     }
