@@ -67,7 +67,11 @@ pub fn to_table(status: &pb::ClusterStatus) -> String {
         let [term, applied, reads] = [own.term, own.applied, own.reads_served].map(figure);
         lines.push(row([&own.id.to_string(), role_name(own.role()), &term, &applied, &reads, &own.address]));
     }
-    if let Some(current) = cluster_version(status).filter(|&current| current < pb::NEWEST_VERSION) {
+    let reached = || status.controllers.iter().filter(|own| own.role() != pb::Role::Unreachable);
+    if reached().next().is_some() && reached().all(|own| own.version == 0) {
+        // An old agent drops the versions on their way here.
+        lines.push("This host's agent, or every controller, has yet to be upgraded.".into());
+    } else if let Some(current) = cluster_version(status).filter(|&current| current < pb::NEWEST_VERSION) {
         let old = status.controllers.iter().filter(|own| version(own, own.version) <= Some(current));
         let old: Vec<_> = old.map(|own| own.id.to_string()).collect();
         let awaited =
