@@ -36,9 +36,14 @@ impl Request {
     fn is_of(&self, job: &Job) -> bool {
         self.spec.resources == job.spec.resources
             && self.spec.partitions[..self.partitions] == *job.partitions()
-            && self.spec.reservation == job.spec.reservation
+            && same_text(&self.spec.reservation, &job.spec.reservation)
             && self.tenant == Self::tenant(job)
     }
+}
+
+/// An empty string points at no page, which costs a vectorised `memcmp` hundreds of cycles.
+fn same_text(one: &str, other: &str) -> bool {
+    if one.is_empty() { other.is_empty() } else { one == other }
 }
 
 /// One of a request's shapes.

@@ -1,5 +1,7 @@
 //! Scripts and environments, stored once for each user however many jobs share them.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use imbl::OrdMap;
 
@@ -26,7 +28,7 @@ impl Digest {
 
 #[derive(Clone, Debug, PartialEq)]
 struct Stored {
-    data: Bytes,
+    data: Arc<[u8]>,
     references: u64,
 }
 
@@ -43,7 +45,11 @@ impl Contents {
         if digest == Digest::default() {
             return Some(Bytes::new());
         }
-        self.stored.get(&(uid, digest)).map(|stored| stored.data.clone())
+        self.stored.get(&(uid, digest)).map(|stored| Bytes::from_owner(stored.data.clone()))
+    }
+
+    pub fn has(&self, uid: u32, digest: Digest) -> bool {
+        digest == Digest::default() || self.stored.contains_key(&(uid, digest))
     }
 
     pub fn bytes_of(&self, uid: u32) -> u64 {
@@ -54,15 +60,14 @@ impl Contents {
         self.total_bytes
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (u32, &Bytes)> {
-        self.stored.iter().map(|(&(uid, _), stored)| (uid, &stored.data))
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (u32, Bytes)> {
+        self.stored.iter().map(|(&(uid, _), stored)| (uid, Bytes::from_owner(stored.data.clone())))
     }
 
     /// Stores data that a job is about to refer to.
     pub(crate) fn insert(&mut self, uid: u32, digest: Digest, data: &[u8]) {
-        if self.get(uid, digest).is_none() {
-            // A copy, since `data` may be a slice of a whole log entry.
-            self.stored.insert((uid, digest), Stored { data: Bytes::copy_from_slice(data), references: 0 });
+        if !self.has(uid, digest) {
+            self.stored.insert((uid, digest), Stored { data: data.into(), references: 0 });
             *self.user_bytes.entry(uid).or_default() += data.len() as u64;
             self.total_bytes += data.len() as u64;
         }

@@ -32,8 +32,23 @@ impl Key {
     }
 }
 
-/// Under a name, jobs are ordered by owner first, which is how singletons look for each other.
-type Entry = (Key, Phase, u32, JobId);
+/// A key, a phase and an owner in one word, since every job has four entries or more. Under a name, jobs
+/// are ordered by owner first, which is how singletons look for each other.
+type Entry = (u64, JobId);
+
+/// The bits of a uid that an entry has room for.
+const OWNER: u32 = (1 << 27) - 1;
+
+fn place(key: Key, phase: Phase, owner: u32) -> u64 {
+    let (kind, value) = match key {
+        Key::Partition(partition) => (0, partition.0),
+        Key::User(uid) => (1, uid),
+        Key::Name(hash) => (2, hash),
+        Key::Account(hash) => (3, hash),
+        Key::Node(node) => (4, node.0),
+    };
+    kind << 61 | u64::from(value) << 29 | (phase as u64) << 27 | u64::from(owner & OWNER)
+}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Index(OrdSet<Entry>);
@@ -48,7 +63,7 @@ impl Index {
             .chain(account)
             .chain(job.nodes().map(Key::Node))
             .map(|key| {
-                (key, job.phase(), if matches!(key, Key::Name(_)) { job.owner.uid } else { 0 }, job.id)
+                (place(key, job.phase(), if matches!(key, Key::Name(_)) { job.owner.uid } else { 0 }), job.id)
             })
             .collect()
     }
@@ -64,13 +79,18 @@ impl Index {
 
     /// By ascending id, unless the key is a name.
     pub fn find_from(&self, key: Key, phase: Phase, first: JobId) -> impl DoubleEndedIterator<Item = JobId> {
-        self.0.range((key, phase, 0, first)..=(key, phase, u32::MAX, JobId(u64::MAX))).map(|entry| entry.3)
+        let last = (place(key, phase, OWNER), JobId(u64::MAX));
+        self.0.range((place(key, phase, 0), first)..=last).map(|entry| entry.1)
     }
 
     /// By ascending id, the jobs that may share this one's owner and name.
     pub fn namesakes(&self, job: &Job, phase: Phase) -> impl Iterator<Item = JobId> + use<'_> {
-        let (key, uid) = (Key::name(&job.spec.name), job.owner.uid);
-        self.0.range((key, phase, uid, JobId(0))..=(key, phase, uid, JobId(u64::MAX))).map(|entry| entry.3)
+        let own = place(Key::name(&job.spec.name), phase, job.owner.uid);
+        self.between(own, own)
+    }
+
+    fn between(&self, first: u64, last: u64) -> impl DoubleEndedIterator<Item = JobId> {
+        self.0.range((first, JobId(0))..=(last, JobId(u64::MAX))).map(|entry| entry.1)
     }
 }
 

@@ -1,6 +1,7 @@
 //! One record: a job, one task of an array, or several tasks that have not started.
 
 use std::fmt;
+use std::hint::black_box;
 use std::sync::Arc;
 
 use berth_proto::{self as pb, DependencyState, Hold, JobState};
@@ -116,6 +117,15 @@ impl JobContent {
     }
 }
 
+/// The same items, each some time after `warm` has seen it. A long listing would otherwise wait for memory at
+/// every job: in a short loop over many, those waits overlap.
+pub fn warmed<T>(items: &[T], warm: impl Fn(&T)) -> impl Iterator<Item = &T> {
+    items.chunks(64).flat_map(move |chunk| {
+        chunk.iter().for_each(&warm);
+        chunk
+    })
+}
+
 pub(crate) fn least_time_s(spec: &pb::JobSpec) -> u32 {
     if spec.time_min_s == 0 { spec.time_limit_s } else { spec.time_min_s.min(spec.time_limit_s) }
 }
@@ -131,6 +141,15 @@ pub(crate) fn too_late(spec: &pb::JobSpec) -> Option<Time> {
 impl Job {
     pub fn phase(&self) -> Phase {
         Phase::of(self.state)
+    }
+
+    /// Reads a byte of each allocation that a listing looks at. See [`warmed`].
+    #[inline]
+    pub fn warm(&self) {
+        let (spec, first) = (&*self.spec, |text: &String| text.bytes().next());
+        let texts = [Some(&spec.name), spec.partitions.first(), Some(&spec.account), Some(&spec.qos)];
+        black_box((self.id, self.state, self.start, self.eligible, self.shares.len(), self.firm.is_some()));
+        black_box((texts.map(|text| text.and_then(first)), spec.reservation.len(), spec.nice));
     }
 
     pub fn attempt_id(&self) -> pb::AttemptId {

@@ -53,7 +53,7 @@ pub use array::Array;
 pub use claims::{Claim, Claims, Holder};
 pub use content::{Contents, Digest};
 pub use ids::{JobId, LicenseId, NodeId, PartitionId, Time};
-pub use job::{ArrayPart, Job, JobContent, Phase, Tasks, UNFINISHED};
+pub use job::{ArrayPart, Job, JobContent, Phase, Tasks, UNFINISHED, warmed};
 pub use node::{Node, Offer};
 pub use policy::{
     AssociationView, Block, Claimant, DEFAULT_QOS, FACTOR_ONE, Factors, Policy, Preemption, ROOT_ACCOUNT,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use berth_proto as pb;
 
 use crate::index::Key;
-use crate::{ArrayPart, Job, JobId, NodeId, Phase, State, TaskSet, Tasks};
+use crate::{ArrayPart, Job, JobId, NodeId, Phase, State, TaskSet, Tasks, warmed};
 
 /// The most pieces that one request may cut arrays into, and that one record's tasks may be in.
 pub(crate) const MAX_PIECES: u64 = 100_000;
@@ -106,12 +106,15 @@ impl State {
     /// The records that match, by ascending id.
     pub fn select(&self, filter: &pb::JobFilter) -> Vec<&Arc<Job>> {
         let matcher = Matcher::new(self, filter);
-        let Some(mut ids) = self.candidates(&matcher) else {
-            return self.jobs().filter(|job| matcher.matches(job)).collect();
+        let candidates: Vec<_> = match self.candidates(&matcher) {
+            Some(mut ids) => {
+                ids.sort_unstable();
+                ids.dedup();
+                ids.into_iter().filter_map(|id| self.job(id)).collect()
+            }
+            None => self.jobs().collect(),
         };
-        ids.sort_unstable();
-        ids.dedup();
-        ids.into_iter().filter_map(|id| self.job(id)).filter(|job| matcher.matches(job)).collect()
+        warmed(&candidates, |job| job.warm()).copied().filter(|job| matcher.matches(job)).collect()
     }
 
     /// Every job has a partition, so these keys are also the index by phase alone.

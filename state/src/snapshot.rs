@@ -51,11 +51,7 @@ impl State {
             .chain(self.is_configured().then(|| Kind::Site(self.site().into())))
             .chain(self.is_configured().then(|| Kind::Policy(self.policy.record())))
             .chain(nodes.map(Kind::Node))
-            .chain(
-                self.contents
-                    .iter()
-                    .map(|(uid, data)| Kind::Content(pb::ContentRecord { uid, data: data.clone() })),
-            )
+            .chain(self.contents.iter().map(|(uid, data)| Kind::Content(pb::ContentRecord { uid, data })))
             .chain(self.reservations().cloned().map(Kind::Reservation))
             .chain(arrays.map(Kind::Array))
             .chain(self.jobs().map(|job| Kind::Job(job.as_ref().into())))
@@ -139,7 +135,7 @@ impl Restore {
 
     fn add_job(&mut self, mut job: Job) -> Result<(), CorruptRecord> {
         let state = &mut self.state;
-        if job.content.digests().iter().any(|&digest| state.contents.get(job.owner.uid, digest).is_none()) {
+        if job.content.digests().iter().any(|&digest| !state.contents.has(job.owner.uid, digest)) {
             return Err(CorruptRecord("a job without its script or environment"));
         }
         if job.array.as_ref().is_some_and(|part| state.array(part.id).is_none()) {

@@ -38,15 +38,11 @@ impl Compactor {
     pub fn compact(&mut self, stored: &Contents, uid: u32, submission: Submission) -> pb::Enqueue {
         let Submission { request, script, environment: (digest, wanted), past_jobs } = submission;
         let whole = |(digest, data): (Digest, Bytes)| {
-            content(if stored.get(uid, digest).is_some() {
-                Kind::Digest(digest.to_vec())
-            } else {
-                Kind::Data(data)
-            })
+            content(if stored.has(uid, digest) { Kind::Digest(digest.to_vec()) } else { Kind::Data(data) })
         };
         let bases = self.bases.entry(uid).or_default();
         let near = |&base: &Digest| Some((base, environment::changes(&stored.get(uid, base)?, &wanted)?));
-        let found = if stored.get(uid, digest).is_some() { None } else { bases.iter().find_map(near) };
+        let found = if stored.has(uid, digest) { None } else { bases.iter().find_map(near) };
         let (base, environment, environment_changes) = match found {
             Some((base, changes)) => {
                 (base, content(Kind::Digest(base.to_vec())), content(Kind::Data(changes.into())))

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use berth_proto::{self as pb, JobState};
 use berth_slurm::fields::wire::{Encoder, Mark};
 use berth_slurm::fields::{Context, JOB_FIELDS, JobRow, Jobs, Value};
-use berth_state::{Job, JobId, Matcher, Time};
+use berth_state::{Job, JobId, Matcher, Time, warmed};
 use berth_storage::HistoryQuery;
 use tonic::Status;
 
@@ -74,7 +74,7 @@ pub fn write(
     };
     let unfinished = berth_state::UNFINISHED.map(i32::from).into();
     let live = source.select(&pb::JobFilter { states: unfinished, ..any_state.clone() });
-    live.into_iter().try_for_each(|job| add(job))?;
+    warmed(&live, |job| job.warm()).try_for_each(|job| add(job))?;
     let query = window.query(&any_state);
     source.scan(&query, |job| if wanted.matches(&job) { add(&job) } else { Ok(()) })?;
 

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use berth_slurm::fields::{Getter, Table, Value};
+use berth_state::warmed;
 
 /// Texts sort after all numbers, from here up.
 const FIRST_TEXT: u64 = u64::MAX << 32;
@@ -13,10 +14,10 @@ pub struct Key<T: Table> {
     pub descending: bool,
 }
 
-/// The positions of `rows`, in the order of `keys`. Rows that tie keep their order.
-pub fn sort<'a, T: Table>(rows: &'a [T::Row<'a>], keys: &[Key<T>]) -> impl Iterator<Item = usize> + use<T> {
+/// The rows in the order of `keys`. Rows that tie keep their order.
+pub fn sort<'a, T: Table>(rows: &'a [T::Row<'a>], keys: &[Key<T>]) -> Vec<&'a T::Row<'a>> {
     let mut columns: Vec<Column<'a>> = keys.iter().map(|_| Column::with_capacity(rows.len())).collect();
-    for row in rows {
+    for row in warmed(rows, T::warm) {
         for (column, key) in columns.iter_mut().zip(keys) {
             column.push((key.get)(row));
         }
@@ -30,7 +31,7 @@ pub fn sort<'a, T: Table>(rows: &'a [T::Row<'a>], keys: &[Key<T>]) -> impl Itera
         }
         order.sort_by_key(|&(number, _)| number);
     }
-    order.into_iter().map(|(_, position)| position)
+    order.into_iter().map(|(_, position)| &rows[position]).collect()
 }
 
 /// One key of every row. A text is held as its place among the distinct texts, in order of appearance.

@@ -165,5 +165,5 @@ pub fn write_priorities(
             partitions.filter_map(|name| PriorityRow::new(state, job, state.site().partition_named(name)?)),
         );
     }
-    order::sort(&rows, &plan.order).try_for_each(|position| out.row(&plan.columns, &rows[position]))
+    order::sort(&rows, &plan.order).into_iter().try_for_each(|row| out.row(&plan.columns, row))
 }

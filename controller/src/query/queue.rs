@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use berth_proto as pb;
 use berth_slurm::fields::{Context, JobRow, Jobs, Tasks};
-use berth_state::{Job, JobId, Matcher, State, TaskSet};
+use berth_state::{Job, JobId, Matcher, State, TaskSet, warmed};
 use berth_storage::HistoryQuery;
 use tonic::Status;
 
@@ -52,7 +52,7 @@ pub fn write(
         }
     }
 
-    for row in order::sort(&rows, &plan.order).map(|position| &rows[position]) {
+    for &row in warmed(&order::sort(&rows, &plan.order), |row| row.job.warm()) {
         match row.tasks {
             _ if table.row_per_step => (row.running_steps())
                 .filter(|step| table.steps.is_empty() || is_named(step, &table.steps))

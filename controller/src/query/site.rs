@@ -28,7 +28,7 @@ pub fn write_groups(
         .iter()
         .map(|(partition, nodes)| Group { state, now, partition: Some(partition), nodes })
         .collect();
-    order::sort(&rows, &plan.order).try_for_each(|position| out.row(&plan.columns, &rows[position]))
+    order::sort(&rows, &plan.order).into_iter().try_for_each(|row| out.row(&plan.columns, row))
 }
 
 /// The matching nodes of each partition, together with all that agree with them in the plan's columns.

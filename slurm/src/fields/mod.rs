@@ -30,6 +30,9 @@ pub use value::Value;
 /// A kind of row.
 pub trait Table: 'static {
     type Row<'a>: 'a;
+
+    /// Starts to bring a row's data into the cache.
+    fn warm(_: &Self::Row<'_>) {}
 }
 
 /// Jobs and their steps.
@@ -37,6 +40,10 @@ pub struct Jobs;
 
 impl Table for Jobs {
     type Row<'a> = JobRow<'a>;
+
+    fn warm(row: &JobRow) {
+        row.job.warm();
+    }
 }
 
 /// Nodes, partitions and settings.

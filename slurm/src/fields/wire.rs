@@ -70,7 +70,10 @@ impl Encoder {
 
     fn put_text(&mut self, tag: u8, text: &str) {
         self.put(tag, [text.len() as u64]);
-        self.text.push_str(text);
+        // Copying nothing from no page is slower than copying something.
+        if !text.is_empty() {
+            self.text.push_str(text);
+        }
     }
 
     fn put<const N: usize>(&mut self, tag: u8, numbers: [u64; N]) {

@@ -212,7 +212,7 @@ impl State {
             }
             Some(content::Kind::Data(data)) => Ok((Digest::of(data), &data[..])),
             Some(content::Kind::Digest(digest)) => Digest::parse(digest)
-                .filter(|&digest| self.contents.get(uid, digest).is_some())
+                .filter(|&digest| self.contents.has(uid, digest))
                 .map(|digest| (digest, &[][..]))
                 .ok_or_else(|| {
                     Refusal::new(Cause::Stale, "the job's script or environment is no longer stored")
@@ -227,7 +227,7 @@ impl State {
         if pieces[0].0 == Digest::default() && spec.is_none_or(|spec| spec.client.is_none()) {
             return Err(invalid("the script is empty"));
         }
-        let new = pieces.iter().filter(|(digest, _)| self.contents.get(uid, *digest).is_none());
+        let new = pieces.iter().filter(|(digest, _)| !self.contents.has(uid, *digest));
         let added: u64 = new.map(|(_, data)| data.len() as u64).sum();
         let settings = &self.site.settings;
         for (whose, stored, limit) in [

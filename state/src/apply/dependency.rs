@@ -124,7 +124,7 @@ impl State {
     /// Unfinished jobs of the same owner and name: the running, then the pending by ascending id.
     fn namesakes<'a>(&'a self, job: &'a Job, phase: Phase) -> impl Iterator<Item = &'a Arc<Job>> {
         let found = self.index.namesakes(job, phase).filter_map(|id| self.job(id));
-        found.filter(|other| other.spec.name == job.spec.name)
+        found.filter(|other| other.owner.uid == job.owner.uid && other.spec.name == job.spec.name)
     }
 
     /// An item's state now, and when a delay that has begun will be over.

@@ -1,5 +1,6 @@
 //! Whose limits apply to a job.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use berth_proto::{self as pb, LimitKind, QosFlag};
@@ -17,10 +18,24 @@ use crate::{Job, PartitionId, Site, Tres};
 pub struct Claimant {
     pub uid: u32,
     /// The user's associations with the job's account.
-    seat: Option<u32>,
-    qos: Option<u32>,
+    seat: Option<Position>,
+    qos: Option<Position>,
     /// Zero unless some limit weighs resources by time.
     pub(super) time_limit_s: u32,
+}
+
+/// Counted from one, so that an optional one takes four bytes in every entry of the queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Position(NonZeroU32);
+
+impl Position {
+    fn new(index: &usize) -> Option<Self> {
+        NonZeroU32::new(u32::try_from(index + 1).ok()?).map(Self)
+    }
+
+    fn index(self) -> usize {
+        self.0.get() as usize - 1
+    }
 }
 
 /// A claimant in one partition.
@@ -45,11 +60,10 @@ impl Policy {
         let seat = self.rules.users.get(&owner.name).and_then(|user| {
             user.seats.get(if spec.account.is_empty() { &user.default_account } else { &spec.account })
         });
-        let small = |at: &usize| u32::try_from(*at).ok();
         Claimant {
             uid: owner.uid,
-            seat: seat.and_then(small),
-            qos: self.rules.qos_named.get(&spec.qos).and_then(small),
+            seat: seat.and_then(Position::new),
+            qos: self.rules.qos_named.get(&spec.qos).and_then(Position::new),
             time_limit_s: if self.rules.has_timed_limits { spec.time_limit_s } else { 0 },
         }
     }
@@ -61,12 +75,12 @@ impl Policy {
     }
 
     pub(super) fn qos_of(&self, claimant: Claimant) -> Option<(usize, &Qos)> {
-        let at = claimant.qos? as usize;
+        let at = claimant.qos?.index();
         Some((at, self.rules.qos.get(at)?))
     }
 
     pub(super) fn claim(&self, claimant: Claimant, partition: PartitionId) -> Option<Claim<'_>> {
-        let own = claimant.seat.and_then(|seat| self.rules.seats.get(seat as usize)).and_then(|seat| {
+        let own = claimant.seat.and_then(|seat| self.rules.seats.get(seat.index())).and_then(|seat| {
             seat.by_partition.iter().find(|&&(id, _)| id == partition).map(|&(_, at)| at).or(seat.anywhere)
         });
         Some(Claim {
