@@ -4,9 +4,17 @@
 //! changes a bare `NAME` for a variable that the job lacks.
 
 use std::cmp::Ordering;
+use std::ffi::CStr;
 
-fn entries(block: &[u8]) -> impl Iterator<Item = &[u8]> {
-    block.split(|&byte| byte == 0).filter(|entry| !entry.is_empty())
+fn entries(mut block: &[u8]) -> impl Iterator<Item = &[u8]> {
+    // Several times as fast as `split`, which looks at one byte at a time.
+    let next = move || {
+        let entry = CStr::from_bytes_until_nul(block).map_or(block, CStr::to_bytes);
+        let is_over = block.is_empty();
+        block = block.get(entry.len() + 1..).unwrap_or_default();
+        (!is_over).then_some(entry)
+    };
+    std::iter::from_fn(next).filter(|entry| !entry.is_empty())
 }
 
 fn name(entry: &[u8]) -> &[u8] {
@@ -26,6 +34,7 @@ fn pairs<'a>(left: &'a [u8], right: &'a [u8]) -> impl Iterator<Item = (Option<&'
     let (mut left, mut right) = (entries(left).peekable(), entries(right).peekable());
     std::iter::from_fn(move || {
         let order = match (left.peek(), right.peek()) {
+            (Some(a), Some(b)) if a == b => Ordering::Equal,
             (Some(a), Some(b)) => name(a).cmp(name(b)),
             (Some(_), None) => Ordering::Less,
             (None, Some(_)) => Ordering::Greater,

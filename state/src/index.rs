@@ -86,11 +86,7 @@ impl Index {
     /// By ascending id, the jobs that may share this one's owner and name.
     pub fn namesakes(&self, job: &Job, phase: Phase) -> impl Iterator<Item = JobId> + use<'_> {
         let own = place(Key::name(&job.spec.name), phase, job.owner.uid);
-        self.between(own, own)
-    }
-
-    fn between(&self, first: u64, last: u64) -> impl DoubleEndedIterator<Item = JobId> {
-        self.0.range((first, JobId(0))..=(last, JobId(u64::MAX))).map(|entry| entry.1)
+        self.0.range((own, JobId(0))..).take_while(move |entry| entry.0 == own).map(|entry| entry.1)
     }
 }
 

@@ -7,7 +7,7 @@
 mod news;
 mod rank;
 
-use std::cmp::{Ordering, Reverse};
+use std::cmp::{Ordering, Reverse, min_by_key};
 use std::sync::Arc;
 
 use berth_proto::Backfill;
@@ -107,8 +107,9 @@ impl Queues {
     }
 
     pub fn tickets(&self, queue: &Queue, line: Line) -> impl Iterator<Item = Ticket> + use<'_> {
-        let (serial, first) = (queue.serial, Ticket::FIRST);
-        self.by_ticket.range((serial, line, first)..=(serial, line, Ticket::LAST)).map(|entry| entry.2)
+        // A range with two ends costs two searches.
+        let (serial, rest) = (queue.serial, self.by_ticket.range((queue.serial, line, Ticket::FIRST)..));
+        rest.take_while(move |entry| (entry.0, entry.1) == (serial, line)).map(|entry| entry.2)
     }
 
     /// The line's jobs that would run no longer than `longest_s`, shortest first.
@@ -118,10 +119,10 @@ impl Queues {
         line: Line,
         longest_s: u32,
     ) -> impl Iterator<Item = Ticket> + use<'_> {
-        let serial = queue.serial;
-        self.by_length
-            .range((serial, line, 0, Ticket::FIRST)..=(serial, line, longest_s, Ticket::LAST))
-            .map(|entry| entry.3)
+        let (serial, rest) = (queue.serial, self.by_length.range((queue.serial, line, 0, Ticket::FIRST)..));
+        let is_short =
+            move |entry: &&(_, _, u32, _)| (entry.0, entry.1) == (serial, line) && entry.2 <= longest_s;
+        rest.take_while(is_short).map(|entry| entry.3)
     }
 
     /// The line's first job that would run no longer than `longest_s`.
@@ -168,26 +169,31 @@ impl Queues {
     fn edit(&mut self, site: &Site, policy: &Policy, mut queue: Queue, job: &Job, is_coming: bool) {
         let (line, ticket) = (Line::of(policy, job), Ticket::of(site, policy, &queue.fit, job));
         let entries = ((queue.serial, line, ticket), (queue.serial, line, ticket.least_time_s, ticket));
-        if self.by_ticket.contains(&entries.0) == is_coming {
-            return;
-        }
-        let old = self.head(site, policy, &queue, line);
-        if is_coming {
-            self.by_ticket.insert(entries.0);
+        let old = self.front(&queue, line);
+        let new = if is_coming {
+            if self.by_ticket.insert(entries.0).is_some() {
+                return;
+            }
             self.by_length.insert(entries.1);
             queue.jobs += 1;
+            let (first, shortest) = old.unwrap_or((ticket, ticket));
+            Some((first.min(ticket), min_by_key(shortest, ticket, |each| (each.least_time_s, *each))))
         } else {
-            self.by_ticket.remove(&entries.0);
+            if self.by_ticket.remove(&entries.0).is_none() {
+                return;
+            }
             self.by_length.remove(&entries.1);
             queue.jobs -= 1;
-        }
-        let new = self.head(site, policy, &queue, line);
+            let stays = |&(first, shortest): &(Ticket, Ticket)| first != ticket && shortest != ticket;
+            old.filter(stays).or_else(|| self.front(&queue, line))
+        };
         if old != new {
-            if let Some(old) = old {
+            let head = |(first, shortest)| Head::new(site, policy, &queue.fit, line, first, shortest);
+            if let Some(old) = old.map(head) {
                 self.heads.remove(&(queue.serial, old.rank));
                 self.heads_by_length.remove(&(queue.serial, old.rank_by_length()));
             }
-            new.into_iter().for_each(|new| self.add_head(site, &queue, new));
+            new.into_iter().for_each(|new| self.add_head(site, &queue, head(new)));
         }
         match queue.jobs {
             0 => self.shapes.remove(&queue.fit.shape),
@@ -202,10 +208,9 @@ impl Queues {
         }
     }
 
-    fn head(&self, site: &Site, policy: &Policy, queue: &Queue, line: Line) -> Option<Head> {
-        let (first, shortest) =
-            (self.tickets(queue, line).next()?, self.short_tickets(queue, line, u32::MAX).next()?);
-        Some(Head::new(site, policy, &queue.fit, line, first, shortest))
+    /// A line's first job, and its shortest.
+    fn front(&self, queue: &Queue, line: Line) -> Option<(Ticket, Ticket)> {
+        Some((self.tickets(queue, line).next()?, self.short_tickets(queue, line, u32::MAX).next()?))
     }
 
     /// Puts the lines in order again, after their priorities have changed.
