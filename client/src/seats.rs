@@ -18,8 +18,8 @@ use tokio::net::TcpStream;
 use tokio::time::{Sleep, sleep};
 use tonic::transport::server::{Connected, TcpConnectInfo};
 
-/// Kept for the log, the history's readers, snapshots and peers.
-const OWN_FILES: usize = 1024;
+/// Kept for the log, the history's readers, snapshots, peers and HTTP.
+const OWN_FILES: usize = 5120;
 /// Each connection takes memory too.
 const MOST_FOR_ONE_CALLER: usize = 32_768;
 /// For a handshake, and a join after it.

@@ -32,6 +32,7 @@ mod policy;
 mod polling;
 mod power_cut;
 mod reads;
+mod refusals;
 mod reports;
 mod reservations;
 mod retention;

@@ -66,8 +66,13 @@ impl Cluster {
         command.arg("--config").arg(self.settings_path(daemon)).process_group(0);
         let child = adjust(&mut command).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
         let pid = Pid::from_raw(child.id() as i32);
-        self.children.lock().unwrap().push(child);
+        self.adopt(child);
         eventually(&format!("{daemon} has started"), || self.pid_on_file(daemon) == Some(pid));
+    }
+
+    /// Ends a process with the cluster.
+    pub fn adopt(&self, child: std::process::Child) {
+        self.children.lock().unwrap().push(child);
     }
 
     /// Restarts the other controllers until this one leads.

@@ -102,6 +102,13 @@ fn site_changes(before: &Site, after: &Site) -> pb::Site {
 fn without_secrets(kind: &Kind, before: &Site, after: &Site) -> Option<Kind> {
     Some(match kind {
         Kind::Reconfigure(_) => Kind::Reconfigure(Box::new(site_changes(before, after))),
+        Kind::Token(change) => {
+            let mut change = change.clone();
+            if let Some(pb::token_change::Kind::Create(token)) = &mut change.kind {
+                token.digest.clear();
+            }
+            Kind::Token(change)
+        }
         Kind::UpdateJobs(update) => {
             Kind::UpdateJobs(pb::UpdateJobs { past_jobs: Vec::new(), ..update.clone() })
         }
