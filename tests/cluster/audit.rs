@@ -44,7 +44,10 @@ fn the_trail_has_administration_and_acts_on_others_jobs_and_survives_a_crash() {
     let secret = cluster.run("berth", &["token", "create", "--name", "portal"]);
     let made = trail(&cluster, "").pop().unwrap();
     assert_eq!(made["details"]["create"]["name"], "portal");
-    assert!(made["details"]["create"]["digest"].is_null() && !made.to_string().contains(secret.trim()), "{made}");
+    assert!(
+        made["details"]["create"]["digest"].is_null() && !made.to_string().contains(secret.trim()),
+        "{made}"
+    );
 
     let (true, Ok(Some(user))) = (geteuid().is_root(), User::from_name("daemon")) else {
         return skip("the audit of other users' jobs", "it needs root, and the user daemon");

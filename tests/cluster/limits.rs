@@ -11,9 +11,12 @@ use std::{env, fs, thread};
 
 use berth_client::{Error, Local};
 use berth_proto as pb;
+use berth_proto::cluster_client::ClusterClient;
 use berth_state::JobId;
 use berth_state::fixture::{Ask, ask};
 use nix::sys::resource::{Resource, setrlimit};
+use tonic::Code;
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
 
 use crate::harness::{Cluster, Run, eventually};
 
@@ -107,6 +110,21 @@ fn is_closed(mut connection: &TcpStream) -> bool {
     !connection.read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
 }
 
+/// How many of 80 callers without a certificate the controller talks to at once.
+#[tokio::main(flavor = "current_thread")]
+async fn strangers_let_in(cluster: &Cluster, address: &str) -> usize {
+    let authority = Certificate::from_pem(fs::read(cluster.dir().join("login/identity/ca.crt")).unwrap());
+    let tls = ClientTlsConfig::new().ca_certificate(authority).domain_name("controller.berth");
+    let endpoint = Endpoint::from_shared(format!("https://{address}")).unwrap().tls_config(tls).unwrap();
+    let mut held = Vec::new();
+    for _ in 0..80 {
+        let mut client = ClusterClient::new(endpoint.connect_lazy());
+        let refusal = client.status(pb::StatusRequest {}).await.unwrap_err();
+        held.extend((refusal.code() == Code::Unauthenticated).then_some(client));
+    }
+    held.len()
+}
+
 #[test]
 fn connections_are_bounded_and_service_goes_on() {
     let cluster = start("");
@@ -129,10 +147,11 @@ fn connections_are_bounded_and_service_goes_on() {
     eventually("the user is served again", || cluster.command("squeue").output().unwrap().status.success());
 
     let address = cluster.status()["controllers"][0]["address"].as_str().unwrap().to_owned();
+    assert!((1..=64).contains(&strangers_let_in(&cluster, &address)));
     let mute: Vec<_> = (0..300).map(|_| TcpStream::connect(&address).unwrap()).collect();
     let open = || mute.iter().filter(|connection| !is_closed(connection)).count();
     eventually("the controller keeps only 64 handshakes", || open() <= 64);
-    assert!(cluster.log("controller-1").contains("too many handshakes"));
+    assert!(cluster.log("controller-1").contains("too many without a certificate"));
     cluster.submit(&["--wait", "--wrap=true"]);
     if env::var_os("LONG_LIMITS").is_some() {
         eventually("those time out", || open() == 0);

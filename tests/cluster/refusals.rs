@@ -33,7 +33,7 @@ enum Server {
 }
 
 const ALL: &[Role] = &[Role::Controller, Role::Compute, Role::Login];
-/// These must also name a user.
+/// In the service `Cluster`, these must also name a user.
 const AGENTS: &[Role] = &[Role::Compute, Role::Login];
 const PEERS: &[Role] = &[Role::Controller];
 const NODES: &[Role] = &[Role::Compute];
@@ -44,6 +44,11 @@ const RPCS: &[(&str, &[Server], &[Role])] = &[
     ("Cluster/Query", &[Controller, Agent], AGENTS),
     ("Cluster/Wait", &[Controller, Agent], AGENTS),
     ("Cluster/Status", &[Controller, Agent], ALL),
+    ("Detour/Carry", &[Controller], AGENTS),
+    // No certificate stands in for a token.
+    ("Hosts/Join", &[Controller], &[]),
+    ("Hosts/Renew", &[Controller], ALL),
+    ("Hosts/Follow", &[Controller], ALL),
     ("Nodes/Attend", &[Controller], NODES),
     ("Raft/Append", &[Controller], PEERS),
     ("Raft/Heartbeat", &[Controller], PEERS),
@@ -52,11 +57,13 @@ const RPCS: &[(&str, &[Server], &[Role])] = &[
     ("Raft/HandOver", &[Controller], PEERS),
     ("Raft/ReadIndex", &[Controller], PEERS),
     ("Raft/Probe", &[Controller], PEERS),
+    ("Raft/ShareAuthority", &[Controller], PEERS),
     ("Streams/Join", &[Streams], NODES),
 ];
 
 /// Any other kind of change must be denied to an ordinary user, and to root on a compute node.
-const USERS_CHANGES: &str = "cancel hold release requeue requeue_held update_jobs stop_steps signal measure token";
+const USERS_CHANGES: &str =
+    "cancel hold release requeue requeue_held update_jobs stop_steps signal measure notify token";
 /// The same for queries.
 const USERS_TABLES: &str = "question statistics queue accounting node_groups nodes partitions settings \
     reservations licenses managed shares priorities dump tokens page changes";
@@ -137,7 +144,7 @@ async fn walk_port(cluster: &Cluster, server: Server, address: &str, name: &str)
                 (true, true) => !is_shut_out(&status),
             };
             assert!(is_right, "{rpc} at {server:?} for {role:?}: {status:?}");
-            if servers.contains(&server) && roles == AGENTS {
+            if servers.contains(&server) && roles == AGENTS && rpc.starts_with("Cluster/") {
                 assert!(is_denied(&call(channel, rpc, None).await), "{rpc} for {role:?} with no user");
             }
         }
@@ -208,7 +215,10 @@ async fn walk_kinds(cluster: &Cluster, schema: &DescriptorPool, address: &str) {
             };
             assert!(is_refused, "{name} by uid {} through {role:?}: {answer:?}", user.uid);
         }
-        for (name, query) in kinds::<pb::QueryRequest>(schema, "berth.QueryRequest.table", USERS_TABLES) {
+        for (name, mut query) in kinds::<pb::QueryRequest>(schema, "berth.QueryRequest.table", USERS_TABLES) {
+            if let Some(pb::query_request::Table::Script(named)) = &mut query.table {
+                named.id = job.id;
+            }
             let answer =
                 async { client.query(request(query, Some(user))).await?.into_inner().message().await }.await;
             assert!(
