@@ -16,6 +16,8 @@ const ROOTS: [&str; 7] =
     ["Command", "JobSpec", "NodeSettings", "QueryRequest", "Record", "StepSpec", "WriteRequest"];
 /// What a request can hold that agents act upon.
 const FOR_NODES: [&str; 4] = ["JobSpec", "NodeSettings", "Signal", "StepSpec"];
+/// Fields that `apply` turns into one of those.
+const LATER_FOR_NODES: [&str; 2] = ["Change.notify", "UpdateJobs.priority"];
 
 /// A message's field, or an enum's value.
 struct Member {
@@ -108,9 +110,9 @@ pub fn write(pool: &DescriptorPool, out: &Path) -> Result<(), Box<dyn Error>> {
                 (_, None) if since == 1 => continue,
                 (_, None) => "Plain".to_owned(),
             };
-            let (id, for_nodes) = (ids[owner], for_nodes.contains(owner));
-            let need =
-                format!("Need {{ version: {since}, name: \"{owner}.{name}\", for_nodes: {for_nodes} }}");
+            let (id, field) = (ids[owner], format!("{owner}.{name}"));
+            let for_nodes = for_nodes.contains(owner) || LATER_FOR_NODES.contains(&field.as_str());
+            let need = format!("Need {{ version: {since}, name: \"{field}\", for_nodes: {for_nodes} }}");
             writeln!(arms, "({id}, {number}) => ({need}, Holds::{holds}),")?;
         }
     }

@@ -43,7 +43,10 @@ fn carry_findings(old: &pb::NodeDef, new: &mut pb::NodeDef) {
         (new.memory_mb, new.configured_memory_mb) = (old.memory_mb, old.configured_memory_mb);
     }
     if was.gpus && is.gpus {
-        new.gres.extend(old.gres.iter().filter(|gres| gres.name == GPU).cloned());
+        // In their old places, by which jobs name them.
+        for (place, gpus) in old.gres.iter().enumerate().filter(|(_, gres)| gres.name == GPU) {
+            new.gres.insert(place.min(new.gres.len()), gpus.clone());
+        }
         new.gres.truncate(GRES_KINDS);
     }
 }

@@ -15,6 +15,7 @@ const JOBS_PER_RECORD: usize = 10_000;
 const MAX_CHANGE_BYTES: usize = 256 << 10;
 /// Anyone can have a request refused, so one that is must leave little behind.
 const MAX_REFUSED_BYTES: usize = 4 << 10;
+const MAX_REFUSED_JOBS: usize = 100;
 const MAX_REFUSALS: usize = 5;
 const MAX_REFUSAL_CHARS: usize = 300;
 
@@ -221,6 +222,7 @@ impl Step<'_> {
             owners: Vec::from_iter(jobs.iter().map(|&(_, uid)| uid).collect::<BTreeSet<_>>()),
             ..record.clone()
         };
-        Some(Vec::from_iter(watch.jobs).chunks(JOBS_PER_RECORD).map(with_jobs).collect())
+        let jobs = watch.jobs.into_iter().take(if had_effect { usize::MAX } else { MAX_REFUSED_JOBS });
+        Some(Vec::from_iter(jobs).chunks(JOBS_PER_RECORD).map(with_jobs).collect())
     }
 }

@@ -59,6 +59,14 @@ fn a_refused_request_leaves_little_behind() {
 }
 
 #[test]
+fn a_refused_request_names_few_of_its_jobs() {
+    let mut bench = Bench::new(site(1, 1));
+    let jobs: Vec<_> = (0..150).map(|_| bench.submit(BOB, ask())).collect();
+    let found = records(&mut bench, ALICE, cancel(&jobs));
+    assert_eq!((found.len(), found[0].jobs.len(), found[0].refusal_count), (1, 100, 150));
+}
+
+#[test]
 fn a_cluster_of_version_1_keeps_no_trail() {
     let (mut bench, mut old) = (Bench::new(site(1, 4)), State::default());
     let configure = pb::Configure { site: Some(site(1, 4)), creator_uid: ROOT };

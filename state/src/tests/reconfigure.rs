@@ -37,8 +37,13 @@ fn what_agents_have_found_outlasts_a_new_configuration() {
 
     first.nodes.reverse();
     assert_eq!(bench.change(ALICE, Kind::Reconfigure(first.clone().into())), [Cause::Denied]);
-    assert_eq!(bench.change(ROOT, Kind::Reconfigure(first.into())), []);
+    assert_eq!(bench.change(ROOT, Kind::Reconfigure(first.clone().into())), []);
     assert_eq!(pb::Site::from(bench.state.site()), live);
+
+    first.nodes[1].gres.push(pb::Gres { name: "fpga".into(), count: 1, ..Default::default() });
+    assert_eq!(bench.change(ROOT, Kind::Reconfigure(first.into())), []);
+    let kinds = bench.state.site().node(NodeId(0)).unwrap().gres.iter().map(|gres| &gres.name);
+    assert_eq!(Vec::from_iter(kinds), ["gpu", "fpga"]);
 }
 
 #[test]
