@@ -166,10 +166,11 @@ pub(crate) fn seated(
     let mut turned_away = 0_u64;
     connections.try_filter_map(move |stream| {
         let Ok(address) = stream.peer_addr().map(|peer| peer.ip()) else { return future::ok(None) };
-        let seats = handshakes.take(address).ok_or("it has too many handshakes open").and_then(|handshake| {
-            let _seat = all.take(()).ok_or("the limit on open files leaves room for no more")?;
-            Ok(NetworkTicket { _seat, stranger: Some((handshake, Box::pin(sleep(STRANGERS_STAY)))) })
-        });
+        let seats =
+            handshakes.take(address).ok_or("it has too many without a certificate").and_then(|handshake| {
+                let _seat = all.take(()).ok_or("the limit on open files leaves room for no more")?;
+                Ok(NetworkTicket { _seat, stranger: Some((handshake, Box::pin(sleep(STRANGERS_STAY)))) })
+            });
         if let Err(cause) = &seats {
             turned_away += 1;
             if turned_away.is_power_of_two() {
