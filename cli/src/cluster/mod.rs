@@ -10,6 +10,7 @@ mod demo;
 mod doctor;
 mod down;
 mod error;
+mod generate;
 mod http;
 mod interrupt;
 mod layout;
@@ -79,6 +80,11 @@ enum Command {
     Audit(crate::audit::Arguments),
     /// Replay a recorded workload through the scheduler, to try a policy
     Simulate(crate::simulate::Arguments),
+    /// Write manual pages, and completions for bash, zsh and fish
+    Generate {
+        /// Where to, such as /usr/local/share or ~/.local/share
+        dir: PathBuf,
+    },
 }
 
 #[derive(Subcommand)]
@@ -120,6 +126,7 @@ pub fn main() -> ExitCode {
             return slurm::finish("berth", crate::dashboard::run(&arguments));
         }
         Ok(Command::Doctor) => return slurm::finish("berth", doctor::run()),
+        Ok(Command::Generate { dir }) => generate::run(&dir),
         Ok(Command::Demo) => demo::run(),
         Ok(Command::Up(arguments)) => up::run(arguments),
         Ok(Command::Down { dir }) => Layout::new(dir).and_then(|layout| down::run(&layout)),

@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod compatibility;
+pub mod description;
 mod find;
 mod listing;
 pub mod sacct;

@@ -19,7 +19,7 @@ use super::submission::{self, Usage};
 use super::{Error, srun};
 
 const COMMAND: &str = "salloc";
-const USAGE: Usage = Usage {
+pub(super) const USAGE: Usage = Usage {
     synopsis: "salloc [OPTION...] [COMMAND [ARGUMENT...]]",
     about: "Runs COMMAND, or your shell, on this host. The job lasts as long, and srun starts steps in it.",
 };

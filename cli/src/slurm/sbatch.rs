@@ -21,7 +21,7 @@ use super::submission::{self, Usage, inform, resolve, split_command_line};
 use super::{Error, print, warn};
 
 const COMMAND: &str = "sbatch";
-const USAGE: Usage = Usage {
+pub(super) const USAGE: Usage = Usage {
     synopsis: "sbatch [OPTION...] [SCRIPT [ARGUMENT...]]",
     about: "Submits SCRIPT, or standard input. Options may also be on #SBATCH lines before its first command.",
 };

@@ -17,6 +17,7 @@ use super::{Error, print, uid_of};
 
 const HELP: &str = "\
 Usage: sprio [OPTION...]
+Lists the priorities of pending jobs, and their factors.
 
   -j, --jobs=IDS           these jobs
   -u, --user=NAMES         jobs of these users

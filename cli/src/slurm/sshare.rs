@@ -17,6 +17,7 @@ use super::{Error, print, uid_of};
 
 const HELP: &str = "\
 Usage: sshare [OPTION...]
+Lists the shares and the usage of accounts and users.
 
   -A, --accounts=NAMES     only these accounts
   -a, --all                all users, not only you

@@ -131,27 +131,27 @@ pub fn inform(
     table: impl Iterator<Item = &'static JobOption> + Clone,
     usage: &Usage,
 ) -> Result<ExitCode, Error> {
-    let implemented = || table.clone().filter(|opt| matches!(opt.id.effect, Effect::Sets(_)));
-    let mut text = format!("Usage: {}\n", usage.synopsis);
     match information {
-        Information::Version => return print_version(),
+        Information::Version => print_version(),
         Information::Usage => {
-            text += &implemented().map(|opt| format!("[{}]", opt.synopsis())).collect::<Vec<_>>().join(" ")
+            let options: Vec<_> = implemented(table).map(|opt| format!("[{}]", opt.synopsis())).collect();
+            print(format!("Usage: {}\n{}", usage.synopsis, options.join(" ")))
         }
-        Information::Help => {
-            text += &format!("{}\n\n", usage.about);
-            for opt in implemented() {
-                let short = opt.short.map(|letter| format!("-{letter},")).unwrap_or_default();
-                let _ = writeln!(text, "  {short:3} {:29} {}", opt.synopsis(), opt.id.about);
-            }
-            let harmless = table.clone().filter(|opt| matches!(opt.id.effect, Effect::Harmless));
-            let harmless: Vec<_> = harmless.map(|opt| format!("--{}", opt.long)).collect();
-            let _ = write!(
-                text,
-                "\nAccepted, with no effect: {}.\nSlurm's other options are refused by name.",
-                harmless.join(", ")
-            );
-        }
+        Information::Help => print(help(table, usage)),
     }
-    print(text)
+}
+
+fn implemented(table: impl Iterator<Item = &'static JobOption>) -> impl Iterator<Item = &'static JobOption> {
+    table.filter(|opt| matches!(opt.id.effect, Effect::Sets(_)))
+}
+
+pub fn help(table: impl Iterator<Item = &'static JobOption> + Clone, usage: &Usage) -> String {
+    let mut text = format!("Usage: {}\n{}\n\n", usage.synopsis, usage.about);
+    for opt in implemented(table.clone()) {
+        let short = opt.short.map(|letter| format!("-{letter},")).unwrap_or_default();
+        let _ = writeln!(text, "  {short:3} {:29} {}", opt.synopsis(), opt.id.about);
+    }
+    let harmless = table.filter(|opt| matches!(opt.id.effect, Effect::Harmless));
+    let harmless = harmless.map(|opt| format!("--{}", opt.long)).collect::<Vec<_>>().join(", ");
+    format!("{text}\nAccepted, with no effect: {harmless}.\nSlurm's other options are refused by name.")
 }

@@ -22,6 +22,7 @@ const READ_ONLY: &str = "Can't run this command in readonly mode.";
 
 const HELP: &str = "\
 Usage: sacctmgr [OPTION...] COMMAND
+Shows and changes accounts, users, QOS and their limits.
 
   add account NAMES [Parent=NAME] [Description=TEXT] [Organization=TEXT] [SETTING...]
   add user NAMES Account=NAMES [Partition=NAMES] [DefaultAccount=NAME] [AdminLevel=LEVEL] [SETTING...]

@@ -28,6 +28,7 @@ const ONLY_RECORDS: &str = "only the records of scontrol show come as JSON";
 
 const HELP: &str = "\
 Usage: scontrol [OPTION...] [COMMAND]
+Shows and changes jobs, nodes, partitions and reservations.
 Without a command, reads one from each line of input.
 
   hold JOBS | uhold JOBS        keep jobs from starting; the owner may release a uhold

@@ -32,7 +32,7 @@ use super::submission::{self, Sourced, Usage};
 use super::{Error, print};
 
 const COMMAND: &str = "srun";
-const USAGE: Usage = Usage {
+pub(super) const USAGE: Usage = Usage {
     synopsis: "srun [OPTION...] COMMAND [ARGUMENT...]",
     about: "Runs COMMAND as the tasks of a step: in the job that srun is called in, or else in a new one.",
 };
