@@ -24,6 +24,8 @@ pub enum Error {
         "{path} is behind its mark, so it has lost acknowledged writes: it has {found}, and had {marked}"
     )]
     BehindMark { path: PathBuf, found: String, marked: String },
+    #[error("the first job id must be at least {0}, to skip those that may have been used since")]
+    FirstJobId(berth_state::JobId),
     #[error("the disk that holds {0} is full")]
     Full(PathBuf),
     #[error("the log failed: {0}")]

@@ -18,12 +18,14 @@ pub struct Heir {
     pub options: StorageOptions,
     pub id: u64,
     pub address: String,
+    /// By default, the lowest that the state allows.
+    pub first_job_id: Option<JobId>,
 }
 
 pub struct Reborn {
     pub state: State,
     /// The jobs that had no hold before.
-    pub held: Vec<JobId>,
+    pub held: Vec<pb::JobRef>,
 }
 
 fn halted(cause: impl ToString) -> Error {
@@ -64,7 +66,12 @@ impl Heir {
         revival: Revival,
         copy_history: impl FnOnce(&History) -> Result<()>,
     ) -> Result<Reborn> {
-        let revived = state.revive(revival).map_err(|error| Error::damaged("the state", error))?;
+        let least = state.least_revived_job_id();
+        if self.first_job_id.is_some_and(|first| first < least) {
+            return Err(Error::FirstJobId(least));
+        }
+        let revived =
+            state.revive(revival, self.first_job_id).map_err(|error| Error::damaged("the state", error))?;
         let (term, index) = (term + SKIPPED_TERMS, index + 1);
         let ended = revived.events.iter().filter_map(|event| match event {
             Event::Recorded(job) => Some(pb::Job::from(job.as_ref())),

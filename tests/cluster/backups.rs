@@ -72,6 +72,8 @@ fn a_backup_taken_under_load_makes_a_new_cluster_with_its_jobs_held() {
     let running = cluster.submit(&["-N2", "--wrap", &format!("echo ran >>runs; srun sh -c '{GATE}'")]);
     let once = cluster.submit(&["--no-requeue", "--wrap", GATE]);
     let on_hold = cluster.submit(&["-H", "--wrap", "true"]);
+    let array = cluster.submit(&["-d", &format!("afterany:{running}"), "-a", "1-5", "--wrap", "true"]);
+    cluster.sh(&format!("scontrol hold {array}_3"));
     eventually("the step runs", || cluster.sh("squeue -hs -o %i").contains(&format!("{running}.0")));
     let earlier = back_up_under_load(&cluster);
     let later = cluster.submit(&["-H", "--wrap", "true"]);
@@ -83,7 +85,13 @@ fn a_backup_taken_under_load_makes_a_new_cluster_with_its_jobs_held() {
 
     let site = Site::empty();
     damage_is_refused(&cluster, &site);
-    restore(&site, &cluster.work_dir().join("copy")).succeeds();
+    let from = |first: u64| {
+        let mut command = restore(&site, &cluster.work_dir().join("copy"));
+        command.arg(format!("--first-job-id={first}"));
+        command
+    };
+    assert!(from(SKIPPED_JOB_IDS).fails().contains("the first job id must be at least 1000"));
+    assert!(from(3 * SKIPPED_JOB_IDS).succeeds().contains("The first new job id is 30000000."));
     ["controller", "agent"].into_iter().for_each(|daemon| site.start("ctl1", daemon));
     let sh = |script: &str| {
         cluster
@@ -103,11 +111,13 @@ fn a_backup_taken_under_load_makes_a_new_cluster_with_its_jobs_held() {
         site.admit(node, &site.token("ctl1", &["--compute", node]), "agent");
     }
     let fresh: u64 = sh("sbatch --parsable -W -N2 --wrap true").trim().parse().unwrap();
-    assert!(fresh > SKIPPED_JOB_IDS + on_hold);
+    assert_eq!(fresh, 3 * SKIPPED_JOB_IDS);
     assert_eq!(cluster.read("runs"), "ran\n");
     cluster.write("gate", "");
     sh(&format!("xargs scontrol release <{}", site.host("ctl1/controller/held-jobs").display()));
-    eventually("only the job that its user held is left", || sh("squeue -h -o %i") == format!("{on_hold}\n"));
+    eventually("only what was held before is left", || {
+        sh("squeue -h -o %i | sort -n") == format!("{on_hold}\n{array}_3\n")
+    });
     assert_eq!(states(running), "NODE_FAIL\nCOMPLETED\n");
     assert_eq!(cluster.read("runs"), "ran\nran\n");
 }
@@ -121,6 +131,7 @@ fn one_survivor_carries_on_with_the_running_jobs_and_starts_none_twice() {
     let running = cluster.submit(&["-N2", "--wrap", &format!("srun sh -c 'echo ran >>runs; {GATE}'")]);
     let missed = cluster.submit(&["--wrap", "echo ran >>missed; until [ -e early ]; do sleep 0.1; done"]);
     let waiting = cluster.submit(&["-d", &format!("afterany:{running}"), "--wrap", "true"]);
+    let late = cluster.submit(&["-H", "--wrap", &format!("echo ran >>late; {GATE}")]);
     eventually("the jobs run", || cluster.read("runs") == "ran\nran\n" && cluster.read("missed") == "ran\n");
     let recover = || {
         let mut command = berth();
@@ -129,15 +140,21 @@ fn one_survivor_carries_on_with_the_running_jobs_and_starts_none_twice() {
     };
     assert!(recover().arg("--others-are-lost").fails().contains("is in use"));
 
-    // The survivor misses the end of one job, and the submission of another.
+    // The survivor misses the end of one job, the start of another, and the submission of a third.
     cluster.kill(&survivor);
     cluster.write("early", "");
     cluster.await_state(missed, "COMPLETED");
+    cluster.sh(&format!("scontrol release {late}"));
+    eventually("the late job runs", || cluster.read("late") == "ran\n");
     let unknown = cluster.submit(&["-W", "-N2", "--wrap", "true"]);
     lost.iter().for_each(|name| cluster.kill(name));
     assert!(recover().succeeds().contains("Nothing was changed"));
+    assert!(recover().arg("--first-job-id=9").fails().contains("needs --others-are-lost"));
+    assert!(recover().args(["--others-are-lost", "--first-job-id=9"]).fails().contains("must be at least"));
     recover().arg("--others-are-lost").succeeds();
     cluster.restart(&survivor);
+    cluster.sh(&format!("scontrol release {late}"));
+    eventually("the late job runs anew", || cluster.read("late") == "ran\nran\n");
 
     assert!(cluster.submit(&["-W", "-N2", "--wrap", "true"]) > unknown + SKIPPED_JOB_IDS / 2);
     assert_eq!([ended, running].map(|job| cluster.record(job, "State")), ["COMPLETED", "RUNNING"]);
@@ -155,6 +172,7 @@ fn one_survivor_carries_on_with_the_running_jobs_and_starts_none_twice() {
 
     cluster.sh(&format!("scancel {missed}; scontrol release {waiting}; touch gate"));
     cluster.await_state(waiting, "COMPLETED");
-    assert_eq!(cluster.sh(&format!("sacct -nXPD -j {running} -o State")), "COMPLETED\n");
+    cluster.await_state(late, "COMPLETED");
+    assert_eq!(cluster.sh(&format!("sacct -nXPD -j {running},{late} -o State")), "COMPLETED\nCOMPLETED\n");
     assert_eq!([cluster.read("runs"), cluster.read("missed")], ["ran\nran\n", "ran\n"]);
 }

@@ -6,7 +6,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use berth_client::{Authority, Identity, write_private};
-use berth_state::SKIPPED_JOB_IDS;
+use berth_slurm::config::MAX_FIRST_JOB_ID;
+use berth_slurm::values::format_job_ref;
+use berth_state::JobId;
 use berth_storage::{Backup, Heir, Reborn, Storage, StorageOptions};
 use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 use nix::unistd::geteuid;
@@ -21,11 +23,20 @@ use super::site::init::{self, Founding};
 const HELD_JOBS: &str = "held-jobs";
 
 #[derive(clap::Args)]
+struct Numbering {
+    /// The first new job's id, above all that were ever issued [default and least: skip 10,000,000]
+    #[arg(long, value_name = "ID", value_parser = clap::value_parser!(u64).range(1..=MAX_FIRST_JOB_ID))]
+    first_job_id: Option<u64>,
+}
+
+#[derive(clap::Args)]
 pub struct Restore {
     /// A file that `berth cluster backup` wrote
     file: PathBuf,
     #[command(flatten)]
     founding: Founding,
+    #[command(flatten)]
+    numbering: Numbering,
 }
 
 #[derive(clap::Args)]
@@ -36,6 +47,8 @@ pub struct Recover {
     /// Do it. Without this, only say how far this controller's log goes
     #[arg(long)]
     others_are_lost: bool,
+    #[command(flatten)]
+    numbering: Numbering,
 }
 
 fn options(dir: PathBuf, id: u64, identity: &Identity) -> StorageOptions {
@@ -49,9 +62,9 @@ fn finish(work: impl Future<Output = berth_storage::Result<Reborn>>) -> Result<R
 /// Lists the jobs that have been held beside `state_dir`, and returns what the operator must know.
 fn account_for(Reborn { state, held }: &Reborn, state_dir: &Path) -> Result<String> {
     let home = state_dir.parent().unwrap_or(state_dir);
-    write_private(home, HELD_JOBS, held.iter().map(|id| format!("{id}\n")).collect::<String>())?;
+    write_private(home, HELD_JOBS, held.iter().map(|job| format_job_ref(job) + "\n").collect::<String>())?;
     Ok(format!(
-        "This is {}.\nJob ids skip {SKIPPED_JOB_IDS}, and go on from {}.\nAny unfinished job may have run since, so \
+        "This is {}.\nThe first new job id is {}.\nAny unfinished job may have run since, so \
          all are held. Those that were not held before are listed in\n{}, for `xargs scontrol release`.",
         describe(state),
         state.last_job_id().0 + 1,
@@ -59,7 +72,7 @@ fn account_for(Reborn { state, held }: &Reborn, state_dir: &Path) -> Result<Stri
     ))
 }
 
-pub fn restore(Restore { file, founding }: Restore) -> Result<()> {
+pub fn restore(Restore { file, founding, numbering }: Restore) -> Result<()> {
     let (at, backup) = Backup::open(&file)?;
     let site = berth_state::as_configured(at.state.site().into());
     let creator = founding.controller.user.as_ref().map_or_else(geteuid, |user| user.uid);
@@ -69,6 +82,7 @@ pub fn restore(Restore { file, founding }: Restore) -> Result<()> {
             options: options(home.state(), init::FIRST, identity),
             id: init::FIRST,
             address: address.into(),
+            first_job_id: numbering.first_job_id.map(JobId),
         };
         news = account_for(&finish(heir.restore(at, backup, creator.as_raw()))?, &home.state())?;
         Ok(())
@@ -79,7 +93,11 @@ pub fn restore(Restore { file, founding }: Restore) -> Result<()> {
     )
 }
 
-pub fn recover(Recover { config, others_are_lost }: Recover) -> Result<()> {
+pub fn recover(Recover { config, others_are_lost, numbering }: Recover) -> Result<()> {
+    let first_job_id = numbering.first_job_id.map(JobId);
+    if first_job_id.is_some() && !others_are_lost {
+        return Err(Error::Refused("--first-job-id needs --others-are-lost".into()));
+    }
     let settings: ControllerSettings = settings::read(&config)?;
     let base = std::path::absolute(&config).at(&config)?.with_file_name("");
     let (id, identity) = (settings.id, Identity::load(&base.join(&settings.identity))?);
@@ -96,7 +114,12 @@ pub fn recover(Recover { config, others_are_lost }: Recover) -> Result<()> {
     }
     let survivor = Storage::open(options(dir.clone(), id, &identity))?;
     let outcome = if others_are_lost {
-        replace(&survivor, &dir, |new| Heir { options: options(new, id, &identity), id, address })
+        replace(&survivor, &dir, |new| Heir {
+            options: options(new, id, &identity),
+            id,
+            address,
+            first_job_id,
+        })
     } else {
         let (term, index) = survivor.log.last_position();
         Ok(format!(

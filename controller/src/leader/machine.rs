@@ -337,11 +337,16 @@ impl<R, S: Clone> Leader<R, S> {
         self.old_agents.greet(node, &hello);
         self.liveness.heard(node);
         // The jobs of an earlier incarnation end first, so that none of them is ordered again.
-        if self.state.node(node).is_some_and(|known| *known.incarnation != hello.incarnation) {
+        let is_new = self.state.node(node).is_some_and(|known| *known.incarnation != hello.incarnation);
+        if is_new {
             self.node_event(node, node_event::Kind::Present(hello.incarnation.clone()));
         }
         let (orders, strays) =
             orders::reconcile(&self.state, node, hello.attempts.iter().map(orders::key).collect());
+        // It began in the time that a recovery lost, and was given jobs then.
+        if is_new && !strays.is_empty() {
+            self.node_event(node, node_event::Kind::Silent(true));
+        }
         let (doubtful, orders): (Vec<_>, _) =
             orders.into_iter().partition(|order| orders::may_have_run(&self.state, order));
         self.outbox.insert(node, orders);
@@ -359,15 +364,26 @@ impl<R, S: Clone> Leader<R, S> {
 
     fn hear(&mut self, node: NodeId, reports: Vec<pb::Report>) {
         self.liveness.heard(node);
+        let mut may_be_mistaken = false;
         for pb::Report { attempt, exit } in reports {
             let Some(attempt) = attempt else { continue };
+            may_be_mistaken |= orders::is_yet_to_start(&self.state, attempt);
             if self.state.attempt_on(node, attempt).is_some() {
                 self.decide(Action::Finish(pb::Finish { node: node.0, attempt: Some(attempt), exit }));
             }
             self.outbox.entry(node).or_default().push(orders::acknowledge(orders::key(&attempt)));
             self.sessions.get_mut(&node).map(|session| session.strays.remove(&orders::key(&attempt)));
         }
-        self.welcome_back(node);
+        if may_be_mistaken { self.acknowledge_and_hang_up(node) } else { self.welcome_back(node) }
+    }
+
+    /// Only the node's next hello proves that it has forgotten a result, which it would otherwise report
+    /// for a new attempt with the same number.
+    fn acknowledge_and_hang_up(&mut self, node: NodeId) {
+        let mut orders = self.outbox.remove(&node).unwrap_or_default();
+        orders.retain(|order| matches!(order.kind, Some(pb::order::Kind::Acknowledge(_))));
+        self.batch.orders.extend(self.sessions.get(&node).map(|session| (session.orders_to.clone(), orders)));
+        self.lose(node);
     }
 
     fn is_responding(&self, node: NodeId) -> bool {

@@ -160,6 +160,15 @@ pub fn reconcile(
     (orders, held)
 }
 
+/// Whether the job may yet start an attempt with this number. A node has one only from the time that a
+/// recovery lost.
+pub fn is_yet_to_start(state: &State, attempt: pb::AttemptId) -> bool {
+    state.job(berth_state::JobId(attempt.job)).is_some_and(|job| {
+        job.attempt < attempt.attempt
+            || (job.attempt == attempt.attempt && job.state == pb::JobState::Pending)
+    })
+}
+
 /// Whether the order launches what started before a recovery. The write that ended it may have been lost.
 pub fn may_have_run(state: &State, order: &pb::Order) -> bool {
     let (Some(attempt), Some(Kind::Launch(_))) = (order.attempt, &order.kind) else { return false };

@@ -288,7 +288,7 @@ fn after_a_recovery_a_job_runs_on_or_is_held_but_never_starts_again() {
     world.nodes[0].held.insert((1, 0, None), true);
     world.pass_s(1);
     assert_eq!(world.launched.len(), 3);
-    survivor.revive(berth_state::Revival::Recovered(pb::Seat::default())).unwrap();
+    survivor.revive(berth_state::Revival::Recovered(pb::Seat::default()), None).unwrap();
     world.committed = survivor;
     world.fail_over(0);
     world.connect(0);
@@ -296,6 +296,42 @@ fn after_a_recovery_a_job_runs_on_or_is_held_but_never_starts_again() {
     let seen = |id| world.committed.job(JobId(id)).map(|job| (job.state, job.hold)).unwrap();
     let held = (JobState::Pending, pb::Hold::Admin);
     assert_eq!((seen(1), seen(2).0, seen(3), world.launched.len()), (held, JobState::Running, held, 3));
+}
+
+#[test]
+fn after_a_recovery_a_node_gets_no_job_until_it_has_forgotten_the_lost_time() {
+    for known_incarnation in ["boot", "an earlier boot"] {
+        let mut world = World::new(1);
+        world.leader.handle(Input::Closed(Link { node: NodeId(0), serial: world.serials }));
+        world.submit(1);
+        world.settle();
+        // The survivor never heard that job 1 started.
+        world.nodes[0].held.insert((1, 0, None), false);
+        let mut survivor = berth_state::fixture::Bench::new(site(1, 2));
+        survivor.state = world.committed.clone();
+        survivor.node_event(0, pb::node_event::Kind::Present(known_incarnation.into()));
+        let revived = survivor.state.revive(berth_state::Revival::Recovered(pb::Seat::default()), None);
+        let release = pb::change::Kind::Release(pb::JobRefs { jobs: revived.unwrap().held });
+        assert_eq!(survivor.change(0, release), []);
+        world.committed = survivor.state;
+        world.fail_over(0);
+        let seen = |world: &World| world.committed.job(JobId(1)).map(|job| (job.state, job.attempt)).unwrap();
+        world.settle();
+        assert_eq!(seen(&world), (JobState::Pending, 0));
+
+        // The stray is stopped, and the acknowledgement of its end is lost.
+        world.connect(0);
+        world.settle();
+        world.report(0);
+        world.nodes[0].link = None;
+        world.settle();
+        assert_eq!((seen(&world), world.nodes[0].held[&(1, 0, None)]), ((JobState::Pending, 0), true));
+        for _ in 0..2 {
+            world.connect(0);
+            world.settle();
+        }
+        assert_eq!((seen(&world), world.launched.len()), ((JobState::Running, 0), 1));
+    }
 }
 
 #[test]

@@ -28,6 +28,7 @@ use berth_proto::{NodeDef, PartitionDef, Settings, Site, UNLIMITED};
 pub use diff::diff;
 pub use draft::parse_partition_state;
 pub use import::{Import, import};
+pub use rules::MAX_FIRST_JOB_ID;
 pub(crate) use rules::PRIVATE_DATA;
 
 use crate::text::printable;

@@ -15,7 +15,7 @@ const FILTER_TIME_LIMIT_S: u32 = 2;
 /// Below the time for which a command waits for an answer.
 const MAX_FILTER_TIME_LIMIT_S: u32 = 10;
 /// Leaves ids to come, even for tools that hold them in a double.
-const MAX_FIRST_JOB_ID: u64 = 1 << 48;
+pub const MAX_FIRST_JOB_ID: u64 = 1 << 48;
 
 /// berth has neither cloud nodes to show nor a listing of events to hide.
 pub(crate) const PRIVATE_DATA: &[(&str, Option<Private>)] = &[

@@ -130,6 +130,11 @@ impl Step<'_> {
             let record = Arc::new(job.clone());
             self.mail(&record, &[pb::MailType::Requeue]);
             self.events.push(Event::Recorded(record));
+            // It may have ended in the time that a recovery lost, so releasing it while it ran does not count.
+            let is_in_doubt = job.start.is_some_and(|start| self.state.predates_recovery(start));
+            if is_in_doubt && job.state == JobState::NodeFail {
+                job.hold = pb::Hold::Admin;
+            }
             let setbacks = setbacks_after(&job);
             return self.rerun(job, setbacks);
         }

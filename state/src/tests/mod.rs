@@ -7,5 +7,6 @@ mod policy;
 mod random;
 mod random_policy;
 mod reconfigure;
+mod revive;
 mod steps;
 mod tokens;
