@@ -48,6 +48,20 @@ impl Directory {
         slot.get_or_try_init(|| fetch(who)).await.cloned()
     }
 
+    /// The last answer, if there is one. It never waits, but has a missing or old one looked up.
+    pub fn known(&self, who: Credentials) -> Option<Arc<pb::User>> {
+        let (user, is_due) = self.with_entry(who, |entry| {
+            // Whoever else holds an empty slot is filling it.
+            let is_missing = !entry.user.initialized() && Arc::strong_count(&entry.user) == 1;
+            (entry.user.get().cloned(), is_missing || entry.asked.elapsed() > REFRESH_AFTER)
+        });
+        if is_due {
+            let directory = self.clone();
+            tokio::spawn(async move { directory.user(who).await.ok() });
+        }
+        user
+    }
+
     async fn refresh(self, who: Credentials) {
         match fetch(who).await {
             Ok(user) => self.with_entry(who, |entry| entry.user = Arc::new(user.into())),

@@ -25,6 +25,16 @@ struct Piece<'a> {
 
 /// Every name in `list`, in order and with repeats. Commas and white space separate names.
 pub fn expand(list: &str) -> Result<Vec<String>, ValueError> {
+    Ok(parse(list)?.0.iter().flat_map(|pattern| names(pattern)).collect())
+}
+
+/// How many names `expand` would give, without making them.
+pub fn count(list: &str) -> Result<u64, ValueError> {
+    Ok(parse(list)?.1)
+}
+
+/// A list's patterns, and how many names they stand for.
+fn parse(list: &str) -> Result<(Vec<Vec<Piece<'_>>>, u64), ValueError> {
     let invalid = |why: &str| ValueError::new(list, "a host list", why);
     let patterns: Vec<_> = split(list).map(pieces).collect::<Result<_, _>>().map_err(invalid)?;
     let (mut hosts, mut bytes) = (0u64, 0u64);
@@ -36,7 +46,7 @@ pub fn expand(list: &str) -> Result<Vec<String>, ValueError> {
     if hosts > MAX_HOSTS || bytes > MAX_BYTES {
         return Err(invalid(&format!("it stands for more than {MAX_HOSTS} names or 32 MiB")));
     }
-    Ok(patterns.iter().flat_map(|pattern| names(pattern)).collect())
+    Ok((patterns, hosts))
 }
 
 /// The items of a list, where a separator inside brackets does not count.

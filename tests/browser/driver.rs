@@ -104,6 +104,13 @@ impl Browser {
         self.post("/alert/accept", json!({}));
     }
 
+    /// Follows a link to the same page, as another site could make it, and answers the question that it asks.
+    pub fn follow(&self, fragment: &str, answer: &str) {
+        self.evaluate(&format!("setTimeout(() => location.hash = {fragment:?}, 100)"));
+        eventually("the page asks", || self.session.call("GET", "/alert/text", "").0 == 200);
+        self.post(&format!("/alert/{answer}"), json!({}));
+    }
+
     /// Uncaught errors and breaches of the page's policy, since the last call.
     pub fn complaints(&self) -> Vec<Value> {
         let mut all = self.post("/se/log", json!({ "type": "browser" })).as_array().unwrap().clone();

@@ -7,7 +7,7 @@ mod harness;
 use serde_json::Value;
 
 use self::driver::Browser;
-use self::harness::{Cluster, HOSTILE, PAGES, controller, skip};
+use self::harness::{Cluster, HOSTILE, PAGES, controller, eventually, skip};
 
 const SITE: &str = "SelectType=select/cons_tres
 NodeName=n[1-2] CPUs=4 RealMemory=4000
@@ -58,6 +58,14 @@ fn signs_in_and_out(cluster: &Cluster, browser: &Browser) {
     browser.enter("#token", &token);
     browser.await_text("td", HOSTILE);
     assert!(!browser.evaluate("JSON.stringify(localStorage)").to_string().contains(&token));
+    let session = || browser.evaluate("localStorage.session");
+    let (own, link) = (session(), cluster.run("berth", &["dashboard"]));
+    let link = link.trim().split_once('#').unwrap().1;
+    browser.follow(link, "dismiss");
+    assert_eq!(session(), own);
+    // It works only once, so it was left unused.
+    browser.follow(link, "accept");
+    eventually("the session is replaced", || session() != own);
     browser.click("[data-sign-out]");
     browser.await_text("form", "Sign in");
     assert_eq!(browser.evaluate("document.body.textContent.includes('alert') || localStorage.length"), 0);

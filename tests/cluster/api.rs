@@ -6,7 +6,7 @@ use nix::unistd::{User, geteuid};
 use serde_json::{Value, json};
 
 use crate::TWO_NODES;
-use crate::harness::{Cluster, Http, Run, eventually, skip};
+use crate::harness::{Cluster, Http, Run, Shim, controller, eventually, skip};
 
 #[track_caller]
 fn submit(api: &Http, body: Value) -> String {
@@ -30,6 +30,16 @@ fn pages(api: &Http, path: &str) -> Vec<String> {
     }
 }
 
+/// A controller whose directory has given every uid to somebody else.
+fn with_new_users(cluster: &Cluster) -> Http {
+    let id = cluster.leader() % 3 + 1;
+    let shim = Shim::new(cluster, "renamed");
+    shim.rename_users();
+    cluster.terminate(&controller(id));
+    cluster.restart_with(&controller(id), |command| command.envs(shim.environment()));
+    cluster.http(id)
+}
+
 #[test]
 fn a_follower_serves_the_whole_api() {
     let cluster = Cluster::start(TWO_NODES);
@@ -49,6 +59,9 @@ fn a_follower_serves_the_whole_api() {
     let rest = api.get(&format!("/api/v1/nodes?fields=node&cursor={}", first["next"].as_str().unwrap()));
     assert_eq!(rest, json!({ "nodes": [{ "node": "n2" }], "next": null }));
     cluster.sh(&format!("! grep -rqF {token} {}/controller-* {0}/log", cluster.dir().display()));
+
+    let departed = with_new_users(&cluster).bearing(&token);
+    eventually("the token stops reading", || departed.call("GET", "/api/v1/jobs", "").0 == 401);
 }
 
 fn runs_a_job(cluster: &Cluster, api: &Http) {
@@ -98,6 +111,11 @@ fn refuses_bad_requests(cluster: &Cluster, api: &Http) {
         (json!({ "options": ["--wrap=true"], "environment": { "A": "1\0B=2" } }), 400, "NUL"),
         (json!({ "scirpt": "" }), 400, "unknown field"),
         (json!({}), 400, "give either"),
+        // Parsing stops before it comes to the letter that is no option.
+        (json!({ "options": [format!("-{}%", "Q".repeat(300))] }), 400, "200 options"),
+        (json!({ "script": format!("#!/bin/sh\n#SBATCH -{}\n", "Q".repeat(70_000)) }), 400, "64 KiB"),
+        (json!({ "script": format!("#!/bin/sh\n{}", "#PBS -z\n".repeat(10_000)) }), 400, "64 KiB"),
+        (json!({ "arguments": vec![""; 100_001] }), 400, "100000 members"),
     ] {
         let (found, reply) = api.call("POST", "/api/v1/jobs", &body.to_string());
         assert!(
@@ -120,6 +138,11 @@ fn refuses_bad_requests(cluster: &Cluster, api: &Http) {
         let (found, reply) = api.call("GET", &format!("/api/v1/{path}"), "");
         assert!(found == status && reply["message"].is_string(), "{path}: {found} {reply}");
     }
+    for route in ["jobs", "history", "events"] {
+        let (status, reply) = api.call("GET", &format!("/api/v1/{route}?node=n%5B1-1000000%5D"), "");
+        assert_eq!((status, &reply["message"]), (400, &json!("`node` names more nodes than the site has")));
+    }
+    api.get("/api/v1/jobs?node=n%5B1-2%5D");
     let large = api.with("x-padding", "x".repeat(200_000)).send("GET", "/api/v1/jobs", "");
     assert!(large.map_or(true, |response| response.status() == 431));
 }
@@ -204,6 +227,31 @@ fn pages_hold_each_job_once() {
     assert_eq!(pages(&api, "/api/v1/jobs?limit=1&state=PD"), waiting);
     assert!(pages(&api, "/api/v1/history?until=1000").is_empty());
     assert!(cluster.command("berth").args(["wait", &waiting[0], "999"]).fails().contains("no job 999"));
+    large_rows_end_a_page(&api);
+    std::thread::scope(|scope| {
+        for _ in 0..8 {
+            scope.spawn(|| assert!(api.get("/metrics").as_str().unwrap().contains("berth_jobs")));
+        }
+    });
+}
+
+fn large_rows_end_a_page(api: &Http) {
+    let options = ["--hold", "--wrap=true", "-Jlarge", &format!("--comment={}", "x".repeat(800_000))];
+    let mut ids: Vec<_> =
+        (0..4).map(|_| submit(api, json!({ "options": options, "work_dir": "/" }))).collect();
+    let fields = "comment,".repeat(900);
+    for route in ["jobs", "history"] {
+        let path = format!("/api/v1/{route}?name=large&fields={fields}id");
+        let first = api.get(&path);
+        let rest = api.get(&format!("{path}&cursor={}", first["next"].as_str().unwrap()));
+        let shown = [&first, &rest].map(|page| page["jobs"].as_array().unwrap());
+        assert_eq!((shown[0].len(), &rest["next"]), (3, &Value::Null));
+        assert_eq!(Vec::from_iter(shown.into_iter().flatten().map(|job| job["id"].as_str().unwrap())), ids);
+        for id in ids.iter().filter(|_| route == "jobs") {
+            assert_eq!(api.call("DELETE", &format!("/api/v1/jobs/{id}"), "").0, 204);
+        }
+        ids.reverse();
+    }
 }
 
 #[test]
@@ -253,4 +301,5 @@ fn one_users_token_cannot_touch_or_see_anothers_job() {
     cluster.run("berth", &["token", "revoke", "--user=nobody"]);
     assert_eq!(events.find(|(name, _)| name != "position").unwrap().1["error"], "unauthenticated");
     mine.get(&path);
+    assert_eq!(with_new_users(&cluster).bearing(&secret).call("GET", &path, "").0, 401);
 }

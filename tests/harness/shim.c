@@ -1,9 +1,11 @@
-/* Preloaded into a daemon, to shift its date and slow its syncs. The file that SHIM_CONTROL names holds the
- * two settings, and a change to it takes effect at once. Monotonic clocks are left alone, as when a date is set. */
+/* Preloaded into a daemon, to shift its date, slow its syncs and rename its users. The file that SHIM_CONTROL
+ * names holds the settings, and a change to it takes effect at once. Monotonic clocks are left alone, as when a date
+ * is set. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <pwd.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -14,6 +16,7 @@
 struct control {
   int64_t clock_shift_s;
   int64_t sync_delay_ms;
+  int64_t renames_users;
 };
 
 static const struct control none;
@@ -42,6 +45,16 @@ time_t time(time_t *copy) {
   clock_gettime(CLOCK_REALTIME, &now);
   if (copy) *copy = now.tv_sec;
   return now.tv_sec;
+}
+
+int getpwuid_r(uid_t uid, struct passwd *user, char *room, size_t size, struct passwd **found) {
+  int (*real)(uid_t, struct passwd *, char *, size_t, struct passwd **) = dlsym(RTLD_NEXT, "getpwuid_r");
+  int result = real(uid, user, room, size, found);
+  if (result != 0 || !control->renames_users) return result;
+  if (!*found) *user = (struct passwd){.pw_passwd = "", .pw_uid = uid, .pw_gecos = "", .pw_dir = "/", .pw_shell = ""};
+  user->pw_name = "successor";
+  *found = user;
+  return 0;
 }
 
 static int slowly(long call, int file) {

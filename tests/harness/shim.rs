@@ -1,4 +1,4 @@
-//! Wrong clocks and slow disks for chosen processes, through the library in `shim.c`.
+//! Wrong clocks, slow disks and changed users for chosen processes, through the library in `shim.c`.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -27,7 +27,7 @@ impl Shim {
                 .succeeds();
         }
         let control = cluster.work_dir().join(format!("{host}.shim"));
-        fs::write(&control, [0; 16]).unwrap();
+        fs::write(&control, [0; 24]).unwrap();
         Self { library, control }
     }
 
@@ -44,6 +44,11 @@ impl Shim {
     /// Sets what is added to each `fsync` and `fdatasync`.
     pub fn delay_syncs(&self, delay: Duration) {
         self.set(1, delay.as_millis() as i64);
+    }
+
+    /// Gives every uid to somebody else.
+    pub fn rename_users(&self) {
+        self.set(2, 1);
     }
 
     fn set(&self, field: u64, value: i64) {

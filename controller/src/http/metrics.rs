@@ -2,7 +2,9 @@
 //! read it, so it names no job, user or node, and it walks no job.
 
 use std::fmt;
+use std::sync::Arc;
 
+use axum::Extension;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
@@ -67,8 +69,18 @@ impl Sheet {
     }
 }
 
-pub async fn scrape(State(services): State<Services>) -> Result<impl IntoResponse, Problem> {
+/// Scrapes go one at a time, so that strangers cannot take the blocking threads that applying the log needs.
+#[derive(Clone, Default)]
+pub struct Turn(Arc<tokio::sync::Mutex<()>>);
+
+pub async fn scrape(
+    State(services): State<Services>,
+    Extension(turn): Extension<Turn>,
+) -> Result<impl IntoResponse, Problem> {
+    let turn = turn.0.lock_owned().await;
     let write = move || {
+        // Held by the work, which goes on when a client hangs up.
+        let _turn = turn;
         let (mut sheet, at) = (Sheet(Registry::with_prefix("berth")), services.replica().published());
         sheet.by("build_info", "Always 1", "version", [(env!("CARGO_PKG_VERSION"), 1)]);
         queue(&mut sheet, &at.state);

@@ -14,12 +14,12 @@ mod tls;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use axum::Router;
 use axum::extract::{MatchedPath, Request, State};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use axum::{Extension, Router};
 
 use self::dashboard::Dashboard;
 use self::error::Problem;
@@ -45,6 +45,7 @@ pub async fn serve(server: Option<HttpServer>, services: Services) -> Infallible
 fn router(services: Services, dashboard: &Dashboard) -> Router {
     Router::new()
         .route("/metrics", get(metrics::scrape))
+        .route_layer(Extension(metrics::Turn::default()))
         .route("/healthz", get(health::alive))
         .route("/readyz", get(health::ready))
         .nest("/api/v1", api::router(&services))

@@ -75,8 +75,9 @@ impl Services {
 
     /// The speaker as the state knows callers. It asks the directory.
     pub(super) async fn caller(&self, speaker: &Speaker, state: &State) -> Result<pb::Caller, Status> {
-        let user = Some(pb::User::clone(&*self.directory.user(speaker.user).await?));
-        Ok(pb::Caller { user, via_node: speaker.node(state)?.map(|node| node.0) })
+        let user = pb::User::clone(&*self.directory.user(speaker.user).await?);
+        speaker.token.as_ref().map(|token| token.check_owner(state, &user)).transpose()?;
+        Ok(pb::Caller { user: Some(user), via_node: speaker.node(state)?.map(|node| node.0) })
     }
 
     /// The name of the compute node that is calling.

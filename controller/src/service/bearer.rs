@@ -23,6 +23,8 @@ const TOKEN: &str = "berth-token";
 /// How long a write looks for a leader.
 const PATIENCE: Duration = Duration::from_secs(20);
 const PAUSE: Duration = Duration::from_millis(50);
+/// The most rows that one request may gather in memory. A page of jobs ends well before this.
+const MAX_ANSWER_MIB: usize = 32;
 
 /// A caller whose token was valid behind a barrier.
 #[derive(Clone)]
@@ -69,7 +71,22 @@ impl Shown {
         state.token(self.0, self.1).ok_or_else(invalid)
     }
 
-    /// A token acts only on jobs, and only while the directory bears out whose it is.
+    /// A token is good only while the directory bears out whose it is.
+    pub(super) fn check_owner<'a>(
+        &self,
+        state: &'a State,
+        user: &pb::User,
+    ) -> Result<&'a Arc<pb::Token>, Status> {
+        let token = self.check(state)?;
+        let is_same = |then: &pb::User| {
+            then.name == user.name && (user.groups.contains(&then.gid) || !then.groups.contains(&then.gid))
+        };
+        let gone =
+            || Status::unauthenticated("the token's user has changed their name or group, or has gone");
+        token.owner.as_ref().is_some_and(is_same).then_some(token).ok_or_else(gone)
+    }
+
+    /// A token acts only on jobs.
     pub(super) fn check_write(
         &self,
         state: &State,
@@ -77,15 +94,7 @@ impl Shown {
         kind: &write_request::Kind,
     ) -> Result<(), Status> {
         use change::Kind::{Cancel, Hold, Release, Token};
-        let token = self.check(state)?;
-        let is_same = |then: &pb::User| {
-            then.name == user.name && (user.groups.contains(&then.gid) || !then.groups.contains(&then.gid))
-        };
-        if !token.owner.as_ref().is_some_and(is_same) {
-            return Err(Status::unauthenticated(
-                "the token's user has changed their name or group, or has gone",
-            ));
-        }
+        let token = self.check_owner(state, user)?;
         let is_link = token.session_s > 0;
         match kind {
             write_request::Kind::Submit(_) if !is_link && !token.is_session => check_scope(token),
@@ -127,7 +136,19 @@ impl Services {
         let shown = Shown(TokenDigest::of(secret.to_str().map_err(|_| invalid())?), self.replica.now());
         let token = shown.check(state)?.clone();
         let user = token.owner.as_ref().map(|owner| Credentials { uid: owner.uid, gid: owner.gid });
-        Ok(Bearer { speaker: Speaker::with_token(user.ok_or_else(invalid)?, shown), token, secret })
+        let speaker = Speaker::with_token(user.ok_or_else(invalid)?, shown);
+        self.check_known_owner(&speaker, state)?;
+        Ok(Bearer { speaker, token, secret })
+    }
+
+    /// For what any user may read, and so does not wait for the directory: it goes by its last answer.
+    pub(super) fn check_known_owner(&self, speaker: &Speaker, state: &State) -> Result<(), Status> {
+        if let Some(token) = &speaker.token
+            && let Some(user) = self.directory.known(speaker.user)
+        {
+            token.check_owner(state, &user)?;
+        }
+        Ok(())
     }
 
     /// Who a controller speaks for. Only the leader takes such a call, since only its state is sure to be current.
@@ -146,7 +167,16 @@ impl Services {
 
     /// The whole answer to a query.
     pub async fn read_for(&self, bearer: &Bearer, query: pb::QueryRequest) -> Result<Vec<pb::Rows>, Status> {
-        self.stream_for(bearer, query).await?.collect().await
+        let (mut stream, mut chunks, mut bytes) = (self.stream_for(bearer, query).await?, Vec::new(), 0);
+        while let Some(chunk) = stream.next().await.transpose()? {
+            bytes += chunk.cells.len() + chunk.text.len();
+            if bytes > MAX_ANSWER_MIB << 20 {
+                let limit = format!("the answer is over {MAX_ANSWER_MIB} MiB: ask for fewer rows or fields");
+                return Err(Status::invalid_argument(limit));
+            }
+            chunks.push(chunk);
+        }
+        Ok(chunks)
     }
 
     pub async fn stream_for(

@@ -28,6 +28,8 @@ pub struct HistoryQuery {
     pub since: Option<Time>,
     /// Keeps attempts that were submitted at or before this time.
     pub until: Option<Time>,
+    /// Keeps attempts that ended at or before this time. Unless jobs are named, the latest then come first.
+    pub ended_by: Option<Time>,
 }
 
 impl HistoryQuery {
@@ -71,6 +73,7 @@ impl HistoryQuery {
             && (self.uids.is_empty() || self.uids.binary_search(&row.uid).is_ok())
             && self.since.is_none_or(|since| row.end_ms >= since.0)
             && self.until.is_none_or(|until| row.submit_ms <= until.0)
+            && self.ended_by.is_none_or(|last| row.end_ms <= last.0)
     }
 }
 

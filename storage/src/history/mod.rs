@@ -5,10 +5,12 @@
 mod archive;
 mod buckets;
 mod labels;
+mod latest;
 mod rollup;
 mod sqlite;
 mod usage;
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
@@ -81,7 +83,7 @@ impl History {
     }
 
     /// Visits each matching attempt that had ended at `at` and is still kept, exactly once. The attempts of
-    /// one job come oldest first if the query names jobs; there is no other order. Blocks.
+    /// one job come oldest first if the query names jobs; there is no other order but that of `ended_by`. Blocks.
     pub fn scan(
         &self,
         at: &Published,
@@ -131,7 +133,12 @@ impl History {
         query: HistoryQuery,
         mut visit: impl FnMut(M) -> ControlFlow<()>,
     ) -> Result<()> {
-        let (archived, unwritten) = self.unwritten(at, &query);
+        let (archived, mut unwritten) = self.unwritten(at, &query);
+        let is_latest_first = query.ended_by.is_some() && query.jobs.is_empty();
+        if is_latest_first {
+            unwritten.sort_by_key(|row| Reverse(row.end_ms));
+        }
+        let mut unwritten = unwritten.into_iter().peekable();
         let mut outcome = Ok(());
         let mut visit_row = |row: Row| match archive::decode(&row.body) {
             Ok(message) => visit(message),
@@ -140,8 +147,14 @@ impl History {
                 ControlFlow::Break(())
             }
         };
-        if self.archive()?.scan(&query, archived, &mut visit_row)?.is_continue() {
-            let _ = unwritten.into_iter().try_for_each(visit_row);
+        let mut merge = |row: Row| {
+            while let Some(later) = unwritten.next_if(|own| is_latest_first && own.end_ms > row.end_ms) {
+                visit_row(later)?;
+            }
+            visit_row(row)
+        };
+        if self.archive()?.scan(&query, archived, &mut merge)?.is_continue() {
+            let _ = unwritten.try_for_each(visit_row);
         }
         outcome
     }

@@ -8,7 +8,7 @@ use berth_state::Time;
 use rusqlite::{Connection, OpenFlags, Params, params};
 
 use super::rollup::{self, Place};
-use super::{Archive, HistoryQuery, Row, RowKind, Sums, UsageQuery, buckets, labels};
+use super::{Archive, HistoryQuery, Row, RowKind, Sums, UsageQuery, buckets, labels, latest};
 use crate::space::LOG_WRITE_BYTES;
 use crate::{Error, Result, Space, lock};
 
@@ -86,7 +86,7 @@ const BY_LOG: &str = concat!(
 );
 
 /// The span of attempts that lasted for longer than 4^19 ms, which is eight years.
-const LAST_SPAN: u32 = 20;
+pub(super) const LAST_SPAN: u32 = 20;
 
 fn span(row: &Row) -> u32 {
     let lasted = row.end_ms.saturating_sub(row.submit_ms).max(0);
@@ -143,7 +143,7 @@ impl Sqlite {
 /// Why a scan ended early: an error, or the visitor's wish.
 pub(super) type Flow = ControlFlow<Result<()>>;
 
-fn each(
+pub(super) fn each(
     db: &Connection,
     sql: &str,
     values: impl Params,
@@ -206,6 +206,10 @@ pub(super) fn candidates(
     }
     if !query.jobs.is_empty() {
         return Continue(());
+    }
+    if let Some(last) = query.ended_by {
+        return latest::first(db, &query.uids, since, last.0, visit)
+            .unwrap_or_else(|error| Break(Err(error)));
     }
     if let Some(labels) = labels::of_query(query)
         && let Some(mark) = rollup::recent_mark(db).map_or_else(|error| Break(Err(error)), Continue)?

@@ -85,7 +85,18 @@ fn random_queries_match_a_plain_filter() {
             until: rng.bool().then(|| Time(job.submit_ms + rng.i64(-1..=1))),
             ..Default::default()
         };
-        assert_answers(&storage.history, &attempts, rng.u64(0..=100), &query);
+        let index = rng.u64(0..=100);
+        assert_answers(&storage.history, &attempts, index, &query);
+
+        let (query, last) =
+            (HistoryQuery { jobs: Vec::new(), ..query }, attempts[rng.usize(..attempts.len())].1.end_ms);
+        let ends = |query: &HistoryQuery| {
+            Vec::from_iter(scan(&storage.history, index, query).iter().map(|job| job.end_ms))
+        };
+        let mut expected = ends(&query);
+        expected.retain(|&end| end <= last);
+        expected.sort_by(|a, b| b.cmp(a));
+        assert_eq!(ends(&HistoryQuery { ended_by: last.map(Time), ..query }), expected);
     }
 }
 

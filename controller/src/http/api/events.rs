@@ -67,7 +67,8 @@ pub async fn stream(
     let (filter, Start { after }) = parameters::<Filter, _>(&uri)?;
     let resumed = headers.get("last-event-id").map(|id| String::from_utf8_lossy(id.as_bytes()).into_owned());
     let position = resumed.or(after).unwrap_or_default();
-    let mut watch = Watch { services, bearer, filter: filter.resolve().await?, position };
+    let filter = filter.resolve(&services).await?;
+    let mut watch = Watch { services, bearer, filter, position };
     // Before the head of the response, so that a refusal has its own status.
     let first = watch.next().await?;
     let rest = stream::unfold(Some(watch), |watch| async move {

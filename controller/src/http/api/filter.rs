@@ -14,7 +14,7 @@ use tonic::Status;
 use utoipa::IntoParams;
 
 use super::Problem;
-use crate::service::blocking;
+use crate::service::{Services, blocking};
 
 /// Each may cost a look-up in the directory.
 const MAX_USERS: usize = 100;
@@ -60,8 +60,22 @@ fn uid_of(name: &str) -> Result<u32, Status> {
     known.ok_or_else(|| Status::invalid_argument(format!("there is no user {}", quoted(name))))
 }
 
+/// A few bytes can stand for a million names, so they are counted before they are made.
+fn node_names(list: &str, site_nodes: usize) -> Result<Vec<String>, Problem> {
+    if hostlist::count(list)? > site_nodes as u64 {
+        return Err(Problem::invalid("`node` names more nodes than the site has"));
+    }
+    Ok(hostlist::expand(list)?)
+}
+
 impl Filter {
-    pub async fn resolve(self) -> Result<pb::JobFilter, Problem> {
+    pub async fn resolve(self, services: &Services) -> Result<pb::JobFilter, Problem> {
+        let site_nodes = services.replica().published().state.site().node_count();
+        blocking(move || Ok(self.parse(site_nodes))).await?
+    }
+
+    /// Blocks.
+    fn parse(self, site_nodes: usize) -> Result<pb::JobFilter, Problem> {
         let words = |key, text| listed(key, text, |text| Ok(split_list(text).map(String::from).collect()));
         let users = words("user", self.user)?;
         if users.len() > MAX_USERS {
@@ -75,8 +89,8 @@ impl Filter {
             accounts: words("account", self.account)?,
             qos: words("qos", self.qos)?,
             names: words("name", self.name)?,
-            nodes: listed("node", self.node, |text| Ok(hostlist::expand(text)?))?,
-            uids: blocking(move || users.iter().map(|name| uid_of(name)).collect()).await?,
+            nodes: listed("node", self.node, |text| node_names(text, site_nodes))?,
+            uids: users.iter().map(|name| uid_of(name)).collect::<Result<_, _>>()?,
             ..Default::default()
         })
     }

@@ -109,7 +109,7 @@ async fn page(
         Job::MEMBERS,
         paging.fields.as_deref(),
     )?;
-    query.filter = Some(filter.resolve().await?);
+    query.filter = Some(filter.resolve(services).await?);
     let mut chunks = services.read_for(bearer, query.clone()).await?;
     let Some(Figures::Page(pb::Page { next, position })) = rows::answer(&mut chunks).figures else {
         return Err(Status::internal("the answer is no page").into());

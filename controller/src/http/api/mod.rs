@@ -1,5 +1,6 @@
 //! `/api/v1`. Nothing of a request but its token is looked at until that has been found valid.
 
+mod capped;
 pub(super) mod changes;
 mod document;
 mod events;

@@ -1,5 +1,7 @@
 //! The rows of a query as JSON objects. One list for each kind gives its usual fields and their schema.
 
+use std::collections::BTreeSet;
+
 use berth_proto::{self as pb, query_request::Table};
 use berth_slurm::fields::Value;
 use berth_slurm::fields::wire::Decoder;
@@ -108,7 +110,7 @@ fn schema(members: &[Member]) -> RefOr<Schema> {
 /// A query for the fields that the caller lists, or else for the usual ones.
 pub fn query(table: Table, usual: &[Member], fields: Option<&str>) -> Result<pb::QueryRequest, Status> {
     let columns: Vec<String> = match fields {
-        Some(list) => split_list(list).map(String::from).collect(),
+        Some(list) => BTreeSet::from_iter(split_list(list)).into_iter().map(String::from).collect(),
         None => usual.iter().map(|member| member.0.into()).collect(),
     };
     if columns.is_empty() {

@@ -16,12 +16,16 @@ use serde::{Deserialize, Serialize};
 use tonic::Status;
 use utoipa::ToSchema;
 
+use super::capped;
+
 /// What the script goes by in messages, and the job unless it is given a name.
 const SCRIPT: &str = "script";
 const UMASK: u32 = 0o022;
 /// A few bytes of an option can take milliseconds to expand.
 const MAX_OPTIONS: usize = 200;
 const MAX_HOST_LISTS: usize = 8;
+/// Bounds what parsing them builds, which can be an option for each byte.
+const MAX_DIRECTIVE_KIB: usize = 64;
 const MAX_WARNINGS: usize = 5;
 
 #[derive(Deserialize, Serialize, ToSchema)]
@@ -31,13 +35,13 @@ pub struct Submission {
     /// The text of a batch script, whose `#SBATCH` lines count. Leave it out with `--wrap`.
     script: Option<String>,
     /// The words that would follow `sbatch`.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "capped::list")]
     options: Vec<String>,
     /// For the script.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "capped::list")]
     arguments: Vec<String>,
     /// Set on top of the user's login environment.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "capped::object")]
     environment: BTreeMap<String, String>,
     /// The absolute path from which `sbatch` would be run. By default, the user's home.
     work_dir: Option<String>,
@@ -79,7 +83,19 @@ fn flags(words: Vec<String>) -> Result<Vec<Sourced>, Status> {
         Item::Option(given) => Ok((given, Source::CommandLine)),
         Item::Operand(word) => Err(invalid(format!("{} is not an option", quoted(&word.to_string_lossy())))),
     };
-    items.map(|item| flag(item.map_err(invalid)?)).collect()
+    // One too many is enough for `check` to refuse.
+    items.take(MAX_OPTIONS + 1).map(|item| flag(item.map_err(invalid)?)).collect()
+}
+
+fn script_of(text: &str) -> Result<Script, Status> {
+    let is_directive =
+        |line: &&str| ["#SBATCH", "#PBS"].iter().any(|mark| line.trim_start().starts_with(mark));
+    if text.lines().filter(is_directive).map(str::len).sum::<usize>() > MAX_DIRECTIVE_KIB << 10 {
+        return Err(invalid(format!(
+            "a script's #SBATCH and #PBS lines may take {MAX_DIRECTIVE_KIB} KiB at most"
+        )));
+    }
+    Script::new(text.into()).map_err(invalid)
 }
 
 /// The script's own options, weakest first, and then `flags`. Also gives its umask, and warnings.
@@ -124,7 +140,7 @@ impl Submission {
     pub fn resolve(self, uid: u32, cluster: &str) -> Result<(pb::Submit, Vec<String>), Status> {
         self.check_text()?;
         let text = self.script.as_deref().map(|text| text.trim_start_matches('\u{feff}'));
-        let script = text.map(|text| Script::new(text.into())).transpose().map_err(invalid)?;
+        let script = text.map(script_of).transpose()?;
         let (given, umask, mut notes) = match &script {
             Some(script) => with_directives(script, flags(self.options)?)?,
             None => (flags(self.options)?, UMASK, Vec::new()),

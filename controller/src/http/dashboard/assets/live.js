@@ -164,7 +164,10 @@ function go(address) {
 function start() {
   const link = location.hash.slice(1);
   history.replaceState(null, "", location.pathname + location.search);
-  return /^\w+$/.test(link) ? signIn(link) : refresh();
+  // Any site can send the browser here with a link of its own.
+  const question = "You are signed in already. Replace your session with that of this link's maker?";
+  const isWanted = /^\w+$/.test(link) && (!localStorage.getItem("session") || confirm(question));
+  return isWanted ? signIn(link) : refresh();
 }
 
 addEventListener("click", (event) => {

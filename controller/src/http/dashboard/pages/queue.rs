@@ -118,7 +118,7 @@ async fn read(visit: &Visit) -> Result<Queue, Problem> {
 }
 
 async fn jobs(visit: &Visit, filter: Filter, paging: &Paging) -> Result<Jobs, Problem> {
-    let mut filter = filter.resolve().await?;
+    let mut filter = filter.resolve(&visit.dashboard.services).await?;
     let states = match paging.show.as_str() {
         "" => unfinished(),
         "running" => vec![JobState::Running.into()],
