@@ -59,7 +59,8 @@ impl Route for OwnConnection {
         if let Some(last) = self.last.as_ref().filter(|(id, _)| *id == leader) {
             return last.clone();
         }
-        match self.identity.channel(self.search.addresses().get(&leader).map_or("", String::as_str)) {
+        let address = self.search.addresses().remove(&leader).unwrap_or_default();
+        match self.identity.channel_to_voter(leader, &address) {
             Ok(channel) => self.last.insert((leader, channel)).clone(),
             Err(error) => {
                 tracing::error!("node {} cannot connect: {error}", self.identity.peer().host);

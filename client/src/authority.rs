@@ -12,6 +12,7 @@ use time::OffsetDateTime;
 use crate::certificate::{BACKDATE, Pass, Subject, name};
 use crate::identity::{AUTHORITY_FILE, Identity, IdentityError, Peer};
 use crate::key::{CURVE, HostKey, PublicKey};
+use crate::metadata::host_time_ms;
 use crate::private::{read, write_private};
 
 const KEY_FILE: &str = "ca.key";
@@ -83,12 +84,18 @@ impl Authority {
     /// `address` is a controller's `HOST:PORT`, whose host its certificate then names, for HTTPS.
     pub fn issue_for(&self, pass: &Pass, address: Option<&str>) -> Result<Identity, IdentityError> {
         let key = HostKey::generate()?;
-        Identity::new(&self.certificate, &self.certify(pass, address, &key.0)?, &key)
+        Identity::new(&self.certificate, &self.certify(pass, address, &key.0, host_time_ms())?, &key)
     }
 
-    /// A certificate, in PEM, for a key that is elsewhere.
-    pub fn sign(&self, pass: &Pass, address: Option<&str>, key: &PublicKey) -> Result<String, IdentityError> {
-        self.certify(pass, address, &key.0)
+    /// A certificate, in PEM, for a key that is elsewhere. Its lifetime runs from `now_ms`.
+    pub fn sign(
+        &self,
+        pass: &Pass,
+        address: Option<&str>,
+        key: &PublicKey,
+        now_ms: i64,
+    ) -> Result<String, IdentityError> {
+        self.certify(pass, address, &key.0, now_ms)
     }
 
     fn certify(
@@ -96,6 +103,7 @@ impl Authority {
         pass: &Pass,
         address: Option<&str>,
         key: &impl PublicKeyData,
+        now_ms: i64,
     ) -> Result<String, IdentityError> {
         let Pass { peer, grant, lifetime } = pass;
         let mut names = vec![peer.role.server_name(), peer.server_name()];
@@ -109,7 +117,7 @@ impl Authority {
             vec![ExtendedKeyUsagePurpose::ClientAuth, ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
         if let Some(lifetime) = *lifetime {
-            let now = OffsetDateTime::now_utc();
+            let now = OffsetDateTime::UNIX_EPOCH + time::Duration::milliseconds(now_ms);
             (params.not_before, params.not_after) = (now - BACKDATE, now + lifetime);
         }
         Ok(params.signed_by(key, &self.issuer)?.pem())

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use berth_proto::HostRole;
 use rcgen::{DistinguishedName, DnType};
 use x509_parser::oid_registry::OID_X509_SERIALNUMBER;
 use x509_parser::x509::AttributeTypeAndValue;
 
-use crate::identity::{Peer, Role};
+use crate::identity::{IdentityError, Peer, Role};
+use crate::metadata::host_time_ms;
 
 /// A certificate is valid from this long before it is made, for hosts whose clocks are behind.
 pub(crate) const BACKDATE: Duration = Duration::from_secs(24 * 3600);
@@ -38,7 +40,7 @@ pub(crate) struct Subject {
     role: String,
     host: String,
     grant: u64,
-    begins_s: i64,
+    pub begins_s: i64,
     pub ends_s: i64,
 }
 
@@ -51,6 +53,12 @@ pub(crate) fn name(cluster_id: &str, role: &str, host: &str, grant: u64) -> Dist
         name.push(DnType::CustomDnType(SERIAL_NUMBER.into()), printable(grant));
     }
     name
+}
+
+/// A certificate that was signed by a clock far ahead would lock its holder out.
+pub(crate) fn check_begun(begins_s: i64) -> Result<(), IdentityError> {
+    let wait_s = begins_s.saturating_sub(host_time_ms() / 1000);
+    if wait_s > 0 { Err(IdentityError::Early(wait_s.unsigned_abs())) } else { Ok(()) }
 }
 
 /// X.520 allows a serial number no other type of string.
@@ -81,8 +89,7 @@ impl Subject {
 
     /// None for the authority's own.
     pub fn pass(&self) -> Option<Pass> {
-        let role =
-            [Role::Controller, Role::Compute, Role::Login].into_iter().find(|r| r.name() == self.role)?;
+        let role = HostRole::ALL.into_iter().map(Role::from).find(|role| role.name() == self.role)?;
         let lifetime = Duration::from_secs(self.ends_s.abs_diff(self.begins_s)).saturating_sub(BACKDATE);
         let lifetime = Some(lifetime).filter(|&lifetime| lifetime <= LONGEST_LIFETIME);
         Some(Pass { peer: Peer { role, host: self.host.clone() }, grant: self.grant, lifetime })

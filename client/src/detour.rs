@@ -19,6 +19,7 @@ use tower::ServiceExt;
 use crate::failure::is_transient;
 use crate::identity::{Identity, IdentityError};
 use crate::members::SILENCE;
+use crate::standing::Standing;
 use crate::transport::{Channel, connect_tcp, controller_server_name, dial_by};
 use crate::wire::{self, Connection};
 
@@ -36,6 +37,7 @@ pub(crate) struct Ways {
     identity: Identity,
     id: u64,
     address: String,
+    pub standing: Standing,
     straight: Connection,
     /// Made when it is first needed, which for most agents is never.
     roundabout: Arc<OnceLock<Connection>>,
@@ -48,11 +50,13 @@ pub(crate) struct Ways {
 
 impl Ways {
     pub fn new(identity: &Identity, id: u64, address: &str) -> Result<Self, IdentityError> {
+        let standing = Standing::default();
         Ok(Self {
             identity: identity.clone(),
             id,
             address: address.into(),
-            straight: identity.connection_to(address, &controller_server_name(id))?,
+            straight: identity.connection_to(address, &controller_server_name(id), &standing)?,
+            standing,
             roundabout: Arc::default(),
             carrier: Arc::default(),
             is_diverted: watch::Sender::new(false),
@@ -135,7 +139,9 @@ impl Ways {
         if self.roundabout.get().is_none() {
             let (carrier, id, tls) = (self.carrier.clone(), self.id, self.identity.connector().ok()?);
             let reach = move || tunnel(carrier.load_full(), id);
-            let channel = dial_by(&self.address, &controller_server_name(id), tls, reach).ok()?;
+            let channel =
+                dial_by(&self.address, &controller_server_name(id), tls, self.standing.clone(), reach)
+                    .ok()?;
             self.roundabout.set(wire::connection(channel)).ok();
         }
         self.roundabout.get()

@@ -10,7 +10,7 @@ use berth_proto::HostRole;
 use rustls::RootCertStore;
 use tonic::{Request, Status};
 
-use crate::certificate::{Pass, Subject};
+use crate::certificate::{Pass, Subject, check_begun};
 use crate::gate::no_certificate;
 use crate::key::HostKey;
 use crate::metadata::{CLUSTER_ID, host_time_ms};
@@ -37,6 +37,8 @@ pub enum IdentityError {
     Tls(#[from] rustls::Error),
     #[error("cannot set up TLS: {0}")]
     Verifier(#[from] rustls::server::VerifierBuilderError),
+    #[error("the new certificate is not valid for another {0} s: this host's clock is behind its signer's")]
+    Early(u64),
     #[error("{0:?} cannot be a daemon's name")]
     Name(String),
     #[error("{0:?} is not a HOST:PORT address")]
@@ -45,7 +47,10 @@ pub enum IdentityError {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
+    /// One that votes, or is to once it has caught up.
     Controller,
+    /// A controller that only answers queries.
+    Replica,
     /// An agent that runs jobs.
     Compute,
     /// An agent that only relays commands.
@@ -56,9 +61,15 @@ impl Role {
     pub fn name(self) -> &'static str {
         match self {
             Self::Controller => "controller",
+            Self::Replica => "replica",
             Self::Compute => "compute",
             Self::Login => "login",
         }
+    }
+
+    /// Whether it is a controller of either kind.
+    pub fn has_seat(self) -> bool {
+        HostRole::from(self).has_seat()
     }
 
     /// What a client demands of a server's certificate, so that no node can pose as a controller.
@@ -70,7 +81,8 @@ impl Role {
 impl From<HostRole> for Role {
     fn from(role: HostRole) -> Self {
         match role {
-            HostRole::Controller | HostRole::Replica => Self::Controller,
+            HostRole::Controller => Self::Controller,
+            HostRole::Replica => Self::Replica,
             HostRole::Compute => Self::Compute,
             HostRole::Login => Self::Login,
         }
@@ -81,6 +93,7 @@ impl From<Role> for HostRole {
     fn from(role: Role) -> Self {
         match role {
             Role::Controller => Self::Controller,
+            Role::Replica => Self::Replica,
             Role::Compute => Self::Compute,
             Role::Login => Self::Login,
         }
@@ -96,10 +109,11 @@ pub struct Peer {
 
 impl Peer {
     /// What a client demands of this one daemon's certificate. In hexadecimal, since a node's name need
-    /// not be fit for DNS.
+    /// not be fit for DNS. A controller is called by its id, whether it votes or not.
     pub fn server_name(&self) -> String {
+        let role = if self.role.has_seat() { Role::Controller } else { self.role };
         let label = |part: &[u8]| part.iter().map(|byte| format!("{byte:02x}")).collect::<String>() + ".";
-        self.host.as_bytes().chunks(30).map(label).collect::<String>() + &self.role.server_name()
+        self.host.as_bytes().chunks(30).map(label).collect::<String>() + &role.server_name()
     }
 }
 
@@ -184,6 +198,11 @@ impl Identity {
         Duration::from_millis(left_ms.max(0).unsigned_abs())
     }
 
+    /// Whether the certificate has begun and has not expired, by this host's clock.
+    pub fn is_valid(&self) -> bool {
+        check_begun(self.current.0.load().begins_s).is_ok() && !self.time_left().is_zero()
+    }
+
     /// None if the certificate never expires.
     pub fn validity(&self) -> Option<berth_proto::Validity> {
         let lifetime_s = self.pass().lifetime?.as_secs();
@@ -195,9 +214,10 @@ impl Identity {
         HostKey::from_pem(&self.key)?.request()
     }
 
-    /// New connections show it even if it cannot be saved.
+    /// Refuses one that is not valid yet. New connections show it even if it cannot be saved.
     pub fn renew(&self, certificate: &str) -> Result<(), IdentityError> {
         let (certified, _) = Certified::new(certificate, &HostKey::from_pem(&self.key)?)?;
+        check_begun(certified.begins_s)?;
         self.current.0.store(Arc::new(certified));
         self.home().map_or(Ok(()), |dir| write_private(dir, CERTIFICATE_FILE, certificate))
     }

@@ -14,6 +14,7 @@ use berth_proto as pb;
 use berth_proto::cluster_client::ClusterClient;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
+use tonic::Response;
 use tonic::metadata::MetadataMap;
 
 use crate::detour::Ways;
@@ -111,7 +112,7 @@ impl Members {
         self.roll.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// Takes a controller's word for who the controllers are, if it is newer than the last.
+    /// Takes a voter's word for who the controllers are, if it is newer than the last.
     pub fn learn(&self, roll: pb::Roll) {
         let mut known = self.roll.lock().unwrap_or_else(PoisonError::into_inner);
         let is_newer = roll.version() > known.version();
@@ -177,16 +178,12 @@ impl Members {
     /// Asks a controller to describe itself, and records what comes of it.
     pub async fn ask(&self, member: &Member) -> Option<Answer> {
         let answer = match member.ways.probe(|| self.witness_to(member.id)).await {
-            Ok(response) => {
-                self.note_time(response.metadata());
-                let pb::ClusterStatus { leader, controllers, roll, .. } = response.into_inner();
-                self.learn(roll.unwrap_or_default());
-                let own = controllers.into_iter().find(|own| own.id == member.id);
-                own.map(|own| Answer { own, leader })
-                    .ok_or_else(|| format!("another controller is at {}", member.address))
-            }
+            Ok(response) => self.hear(member, response),
             Err(status) => {
-                if is_removal(&status) && self.removal.set(status.message().into()).is_ok() {
+                if is_removal(&status)
+                    && member.ways.standing.is_voter()
+                    && self.removal.set(status.message().into()).is_ok()
+                {
                     tracing::error!("{}", status.message());
                 }
                 Err(describe(&status))
@@ -203,6 +200,22 @@ impl Members {
             },
         );
         answer.ok()
+    }
+
+    /// Only a voter is believed about the time, about who the controllers are, and when it says that it leads.
+    fn hear(&self, member: &Member, response: Response<pb::ClusterStatus>) -> Result<Answer, String> {
+        let (metadata, pb::ClusterStatus { leader, controllers, roll, .. }, _) = response.into_parts();
+        let is_voter = member.ways.standing.is_voter();
+        if is_voter {
+            self.note_time(&metadata);
+            self.learn(roll.unwrap_or_default());
+        }
+        let own = controllers.into_iter().find(|own| own.id == member.id);
+        let mut own = own.ok_or_else(|| format!("another controller is at {}", member.address))?;
+        if !is_voter && own.role() != pb::Role::Replica {
+            own.role = pb::Role::Learner.into();
+        }
+        Ok(Answer { own, leader })
     }
 
     /// Why no write can be stored, if that is for want of space.

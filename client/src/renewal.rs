@@ -25,7 +25,8 @@ pub async fn ask_for_renewal(voter: Channel, request: Vec<u8>) -> Result<String,
 
 impl Identity {
     /// Has `sign` answer a certificate request whenever a third of the lifetime is gone, or a little less,
-    /// so that hosts that joined together do not renew together.
+    /// so that hosts that joined together do not renew together. Also while the certificate is not valid yet,
+    /// as after a clock that was ahead has been put right.
     pub async fn keep_renewed<F>(&self, sign: impl Fn(Vec<u8>) -> F) -> Infallible
     where
         F: Future<Output = Result<String, Status>>,
@@ -33,7 +34,7 @@ impl Identity {
         let Some(lifetime) = self.pass().lifetime else { return std::future::pending().await };
         let margin = lifetime.mul_f64(2.0 / 3.0 + fastrand::f64() / 12.0);
         loop {
-            if self.time_left() <= margin {
+            if self.time_left() <= margin || !self.is_valid() {
                 let renew = async {
                     let request = self.request().map_err(|error| error.to_string())?;
                     let certificate = sign(request).await.map_err(|status| describe(&status))?;

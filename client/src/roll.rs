@@ -17,6 +17,12 @@ pub fn recall_roll(dir: &Path) -> Option<pb::Roll> {
     pb::Roll::decode(&*fs::read(dir.join(FILE)).ok()?).ok()
 }
 
+/// The listed controllers, less those that this host knows to be gone, and with those that it knows have come.
+pub fn recall_controllers(dir: &Path, listed: &BTreeMap<u64, String>) -> BTreeMap<u64, String> {
+    let seats = first_seats(listed, &recall_roll(dir).unwrap_or_default());
+    seats.into_iter().map(|seat| (seat.id, seat.address)).collect()
+}
+
 pub fn remember_roll(dir: &Path, roll: &pb::Roll) -> Result<(), IdentityError> {
     write_private(dir, FILE, roll.encode_to_vec())
 }

@@ -41,6 +41,7 @@ static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(ring:
 #[derive(Debug)]
 pub(crate) struct Certified {
     pub pem: String,
+    pub begins_s: i64,
     pub ends_s: i64,
     keyed: Arc<CertifiedKey>,
 }
@@ -52,7 +53,7 @@ impl Certified {
         let chain = vec![CertificateDer::from_pem_slice(pem.as_bytes())?];
         let key = PrivatePkcs8KeyDer::from(key.0.serialize_der()).into();
         let keyed = Arc::new(CertifiedKey::from_der(chain, key, &PROVIDER)?);
-        Ok((Self { pem: pem.into(), ends_s: subject.ends_s, keyed }, subject))
+        Ok((Self { pem: pem.into(), begins_s: subject.begins_s, ends_s: subject.ends_s, keyed }, subject))
     }
 }
 

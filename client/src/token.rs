@@ -15,11 +15,13 @@ use rustls::pki_types::TrustAnchor;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
 
+use crate::certificate::{Subject, check_begun};
 use crate::failure::{describe, is_transient};
-use crate::identity::{IdentityError, Role};
+use crate::identity::IdentityError;
 use crate::key::HostKey;
+use crate::standing::Standing;
 use crate::tls::{self, HANDSHAKE_TIMEOUT};
-use crate::transport::dial;
+use crate::transport::{controller_server_name, dial};
 
 const PREFIX: &str = "berth1:";
 const SECRET_BYTES: usize = 32;
@@ -76,7 +78,8 @@ impl Token {
     }
 
     /// Asks `controllers`, and any that they name, until one answers or `patience` is out. The secret goes
-    /// only to a controller that the token's authority vouches for. A voter's agent has a key of its own.
+    /// only to those very controllers, if the token's authority vouches that they vote. A voter's agent has a
+    /// key of its own.
     pub async fn join(
         &self,
         host: &str,
@@ -91,20 +94,26 @@ impl Token {
             request: key.request()?,
             agent_request: agent_key.map(HostKey::request).transpose()?.unwrap_or_default(),
         };
-        let (began, mut addresses) = (Instant::now(), Vec::from_iter(controllers.into_values()));
+        let (began, mut voters) = (Instant::now(), Vec::from_iter(controllers));
         loop {
             // Thousands of nodes may be doing this.
-            fastrand::shuffle(&mut addresses);
+            fastrand::shuffle(&mut voters);
             let mut causes = Vec::new();
-            for address in addresses.clone() {
-                match self.ask(&address, request.clone()).await? {
-                    Ok(reply) if !reply.certificate.is_empty() => return Ok(reply),
+            for (id, address) in voters.clone() {
+                match self.ask(id, &address, request.clone()).await? {
+                    Ok(reply) if !reply.certificate.is_empty() => {
+                        let subject = Subject::from_pem(&reply.certificate);
+                        match subject.map_or(Ok(()), |subject| check_begun(subject.begins_s)) {
+                            Ok(()) => return Ok(reply),
+                            Err(early) => causes.push(format!("{address}: {early}")),
+                        }
+                    }
                     Ok(reply) => {
                         let named =
                             reply.roll.into_iter().flat_map(|roll| roll.seats).filter(|seat| seat.votes);
-                        addresses.extend(named.map(|seat| seat.address));
-                        addresses.sort();
-                        addresses.dedup();
+                        voters.extend(named.map(|seat| (seat.id, seat.address)));
+                        voters.sort();
+                        voters.dedup();
                         causes.push(format!("{address}: it does not lead"));
                     }
                     Err(status) if is_transient(&status) => {
@@ -124,6 +133,7 @@ impl Token {
 
     async fn ask(
         &self,
+        id: u64,
         address: &str,
         request: pb::JoinRequest,
     ) -> Result<Result<pb::JoinReply, Status>, IdentityError> {
@@ -133,7 +143,8 @@ impl Token {
             name_constraints: None,
         };
         let connector = tls::connector(Arc::new(RootCertStore { roots: vec![anchor] }), None)?;
-        let mut client = HostsClient::new(dial(address, &Role::Controller.server_name(), connector)?);
+        let channel = dial(address, &controller_server_name(id), connector, Standing::of_a_voter())?;
+        let mut client = HostsClient::new(channel);
         let answer = timeout(HANDSHAKE_TIMEOUT, client.join(request)).await;
         Ok(answer.unwrap_or_else(|_| Err(Status::unavailable("no answer"))).map(tonic::Response::into_inner))
     }
@@ -143,6 +154,8 @@ fn explain(status: &Status) -> String {
     let cause = describe(status);
     if cause.contains("UnknownIssuer") || cause.contains("BadSignature") {
         return "its certificate is not from the token's cluster".into();
+    } else if cause.contains("not valid for name") {
+        return "another controller is there than the one that the token names".into();
     }
     cause
 }

@@ -20,10 +20,12 @@ use tonic::transport::{self, Endpoint, Server};
 use tonic::{Request, Status};
 use tower::layer::util::{self, Stack};
 
+use crate::certificate::Subject;
 use crate::gate::Gate;
 use crate::identity::{Identity, IdentityError, Peer, Role};
 use crate::metadata::CLUSTER_ID;
 use crate::seats::{NetworkTicket, Seated, seated};
+use crate::standing::Standing;
 use crate::tls::{self, Accepted, HANDSHAKE_TIMEOUT};
 use crate::wire::{self, Connection};
 
@@ -73,30 +75,44 @@ impl Identity {
         Ok(tls::accept(tls::acceptor(self.roots.clone(), self.current.clone())?, connections))
     }
 
-    /// A channel to whichever controller is at `HOST:PORT`. Must be called within a runtime.
+    /// A channel to whichever voter is at `HOST:PORT`. Must be called within a runtime.
     pub fn channel(&self, address: &str) -> Result<Channel, IdentityError> {
         self.channel_to(address, &Role::Controller.server_name())
     }
 
     /// A channel to one controller, which neither a removed one nor a successor at its address can answer.
-    pub fn channel_to_controller(&self, id: u64, address: &str) -> Result<Channel, IdentityError> {
-        self.channel_to(address, &controller_server_name(id))
+    /// It may be a read replica: `standing` tells.
+    pub fn channel_to_controller(
+        &self,
+        id: u64,
+        address: &str,
+        standing: &Standing,
+    ) -> Result<Channel, IdentityError> {
+        Ok(self.stamped(self.connection_to(address, &controller_server_name(id), standing)?))
+    }
+
+    /// The same, for what only a voter may hear or say.
+    pub fn channel_to_voter(&self, id: u64, address: &str) -> Result<Channel, IdentityError> {
+        self.channel_to_controller(id, address, &Standing::of_a_voter())
     }
 
     /// A channel to the daemon whose certificate has this name.
     pub fn channel_to(&self, address: &str, server_name: &str) -> Result<Channel, IdentityError> {
-        Ok(self.stamped(self.connection_to(address, server_name)?))
+        Ok(self.stamped(self.connection_to(address, server_name, &Standing::default())?))
     }
 
     pub(crate) fn connection_to(
         &self,
         address: &str,
         server_name: &str,
+        standing: &Standing,
     ) -> Result<Connection, IdentityError> {
         if let Some(wire) = &self.wire {
+            // A simulated network has no handshakes, and no read replicas.
+            standing.note(Some(Role::Controller)).ok();
             return Ok(wire(address));
         }
-        Ok(wire::connection(dial(address, server_name, self.connector()?)?))
+        Ok(wire::connection(dial(address, server_name, self.connector()?, standing.clone())?))
     }
 
     pub(crate) fn connector(&self) -> Result<TlsConnector, IdentityError> {
@@ -121,9 +137,10 @@ pub(crate) fn dial(
     address: &str,
     server_name: &str,
     tls: TlsConnector,
+    standing: Standing,
 ) -> Result<transport::Channel, IdentityError> {
     let target = address.to_owned();
-    dial_by(address, server_name, tls, move || connect_tcp(target.clone()))
+    dial_by(address, server_name, tls, standing, move || connect_tcp(target.clone()))
 }
 
 /// The same, over whatever connections `reach` makes.
@@ -131,6 +148,7 @@ pub(crate) fn dial_by<F, S>(
     address: &str,
     server_name: &str,
     tls: TlsConnector,
+    standing: Standing,
     reach: impl Fn() -> F + Send + 'static,
 ) -> Result<transport::Channel, IdentityError>
 where
@@ -145,10 +163,14 @@ where
     let name =
         ServerName::try_from(server_name.to_owned()).map_err(|_| IdentityError::Name(server_name.into()))?;
     let connect = tower::service_fn(move |_| {
-        let (stream, name, tls) = (reach(), name.clone(), tls.clone());
+        let (stream, name, tls, standing) = (reach(), name.clone(), tls.clone(), standing.clone());
         async move {
             let stream = stream.await?;
-            io::Result::Ok(TokioIo::new(timeout(HANDSHAKE_TIMEOUT, tls.connect(name, stream)).await??))
+            let secured = timeout(HANDSHAKE_TIMEOUT, tls.connect(name, stream)).await??;
+            let chain = secured.get_ref().1.peer_certificates();
+            let pass = chain.and_then(|chain| Subject::from_der(chain.first()?)?.pass());
+            standing.note(pass.map(|pass| pass.peer.role))?;
+            io::Result::Ok(TokioIo::new(secured))
         }
     });
     Ok(with_large_windows(endpoint)

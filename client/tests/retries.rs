@@ -30,6 +30,7 @@ struct Scripted {
     /// How many messages each query in turn gets before it breaks. Later ones get three, and end well.
     breaks_after: Vec<usize>,
     calls: AtomicU32,
+    roll: Option<pb::Roll>,
 }
 
 fn now_ms() -> i64 {
@@ -81,7 +82,12 @@ impl Cluster for Scripted {
 
     async fn status(&self, _: Request<pb::StatusRequest>) -> Result<Response<pb::ClusterStatus>, Status> {
         let own = pb::ControllerStatus { id: 1, role: pb::Role::Leader.into(), ..Default::default() };
-        self.respond(pb::ClusterStatus { leader: Some(1), controllers: vec![own], ..Default::default() })
+        self.respond(pb::ClusterStatus {
+            leader: Some(1),
+            controllers: vec![own],
+            roll: self.roll.clone(),
+            ..Default::default()
+        })
     }
 }
 
@@ -144,6 +150,29 @@ async fn a_node_cannot_pose_as_a_controller() {
     let failure = behind_tls(&script, Role::Compute).await.write(USER, write()).await.unwrap_err();
     assert!(failure.message().contains("no quorum"), "{failure}");
     assert_eq!(script.calls.load(SeqCst), 0);
+}
+
+#[tokio::test]
+async fn a_read_replica_is_not_believed_about_who_leads_who_belongs_or_the_time() {
+    for (role, is_believed) in [(Role::Controller, true), (Role::Replica, false)] {
+        let seats = vec![pb::Seat { id: 7, address: "127.0.0.1:0".into(), votes: true }];
+        let roll = Some(pb::Roll { term: 9, index: 9, seats });
+        let script = Arc::new(Scripted { roll, clock_ahead_ms: HOUR_MS.into(), ..Default::default() });
+        let controllers = behind_tls(&script, role).await;
+        let status = loop {
+            let status = controllers.status().await;
+            if status.controllers[0].id == 7 || status.controllers[0].role() != pb::Role::Unreachable {
+                break status;
+            }
+        };
+        assert_eq!(controllers.addresses().contains_key(&7), is_believed);
+        assert_eq!(status.host_skew_ms != 0, is_believed);
+        if !is_believed {
+            assert_eq!((status.leader, status.controllers[0].role()), (None, pb::Role::Learner));
+            controllers.write(USER, write()).await.unwrap_err();
+            assert_eq!(script.calls.load(SeqCst), 0);
+        }
+    }
 }
 
 #[tokio::test]

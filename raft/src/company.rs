@@ -24,7 +24,7 @@ pub async fn run(node: &Node) -> Result<Infallible, Error> {
     tokio::select! {
         result = follow_membership(node) => result,
         never = obtain_authority(node) => match never {},
-        () = node.peers.disowned() => {
+        () = node.peers.disowned(|id| !node.published().state.roster().has_dismissed(id)) => {
             node.identity.home().map(Authority::erase).transpose()?;
             Err(Error::Removed(node.id))
         }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use berth_client::Standing;
 use berth_proto as pb;
+use berth_proto::append_reply::Outcome;
 use berth_storage::Storage;
 use berth_storage::types::{Snapshot, Types, Vote};
 use futures_util::{FutureExt, Stream, StreamExt, future, stream};
@@ -63,6 +65,20 @@ fn unreachable(status: Status) -> RPCError<Types> {
     Unreachable::new(&status).into()
 }
 
+/// A higher vote would depose this leader, and name the next. A real one is heard from the voters.
+fn heed(standing: &Standing, is_higher_vote: bool) -> Result<(), Status> {
+    if is_higher_vote && !standing.is_voter() {
+        return Err(Status::unavailable("a read replica has another leader"));
+    }
+    Ok(())
+}
+
+fn outcome(standing: &Standing, reply: Result<pb::AppendReply, Status>) -> RpcResult<AppendResult<Types>> {
+    let reply = reply.map_err(unreachable)?;
+    let is_higher_vote = matches!(reply.outcome, Some(Outcome::HigherVote(_)));
+    heed(standing, is_higher_vote).and_then(|()| wire::decode_append_reply(reply)).map_err(unreachable)
+}
+
 async fn next_reply(
     replies: &mut Streaming<pb::AppendReply>,
     unanswered: &AtomicU64,
@@ -101,17 +117,19 @@ impl Route {
         let unanswered = Arc::new(AtomicU64::new(0));
         let counter = unanswered.clone();
         let requests = requests.inspect(move |_| _ = counter.fetch_add(1, Relaxed));
-        let replies = self.link()?.bulk.append(requests).await.map_err(unreachable)?.into_inner();
+        let Link { mut bulk, standing, .. } = self.link()?;
+        let replies = bulk.append(requests).await.map_err(unreachable)?.into_inner();
         let replies = stream::unfold((replies, unanswered), |(mut replies, unanswered)| async move {
             let reply = next_reply(&mut replies, &unanswered).await?;
-            Some((reply.and_then(wire::decode_append_reply).map_err(unreachable), (replies, unanswered)))
+            Some((reply, (replies, unanswered)))
         });
-        Ok(replies.fuse().boxed())
+        Ok(replies.map(move |reply| outcome(&standing, reply)).fuse().boxed())
     }
 
     async fn heartbeat(&self, request: AppendEntriesRequest<Types>) -> RpcResult<AppendResult<Types>> {
-        let reply = call(self.link()?.control.heartbeat(wire::encode_append(request))).await;
-        reply.and_then(wire::decode_append_reply).map_err(unreachable)
+        let mut link = self.link()?;
+        let reply = call(link.control.heartbeat(wire::encode_append(request))).await;
+        outcome(&link.standing, reply)
     }
 }
 
@@ -154,11 +172,14 @@ impl NetSnapshot<Types> for Route {
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        let sending = transfer::send(self.link()?, self.storage.clone(), vote, snapshot.snapshot);
-        tokio::select! {
-            closed = cancel => Err(closed.into()),
-            vote = sending => Ok(SnapshotResponse::new(vote.map_err(unreachable)?)),
-        }
+        let link = self.link()?;
+        let sending = transfer::send(link.clone(), self.storage.clone(), vote, snapshot.snapshot);
+        let theirs = tokio::select! {
+            closed = cancel => return Err(closed.into()),
+            theirs = sending => theirs.map_err(unreachable)?,
+        };
+        heed(&link.standing, theirs != vote).map_err(unreachable)?;
+        Ok(SnapshotResponse::new(theirs))
     }
 }
 

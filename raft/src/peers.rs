@@ -1,10 +1,10 @@
 //! Connections to the other controllers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use berth_client::{Channel, Identity, IdentityError, is_removal};
+use berth_client::{Channel, Identity, IdentityError, Standing, is_removal};
 use berth_proto as pb;
 use berth_storage::lock;
 use tokio::sync::watch;
@@ -25,14 +25,18 @@ pub struct Link {
     pub control: Client,
     pub bulk: Client,
     pub clock: Arc<Clock>,
-    disowned: watch::Sender<bool>,
+    pub standing: Standing,
+    disowners: watch::Sender<BTreeSet<u64>>,
 }
 
 impl Link {
     pub async fn probe(&self) -> Result<pb::ProbeReply, Status> {
         let reply = call(self.control.clone().probe(pb::ProbeRequest {})).await;
+        if !self.standing.is_voter() {
+            return reply;
+        }
         if reply.as_ref().is_err_and(is_removal) {
-            self.disowned.send_replace(true);
+            self.disowners.send_if_modified(|disowners| disowners.insert(self.id));
         }
         reply.inspect(|reply| self.clock.observe(self.id, reply.clock_ms))
     }
@@ -53,7 +57,8 @@ struct Shared {
     identity: Identity,
     clock: Arc<Clock>,
     links: Mutex<BTreeMap<u64, Link>>,
-    disowned: watch::Sender<bool>,
+    /// The voters that have said that this controller has been removed.
+    disowners: watch::Sender<BTreeSet<u64>>,
 }
 
 impl Peers {
@@ -64,8 +69,8 @@ impl Peers {
         clock: &Arc<Clock>,
     ) -> Result<Self, IdentityError> {
         let (listed, identity, clock) = (listed.clone(), identity.clone(), clock.clone());
-        let (links, disowned) = Default::default();
-        let peers = Self(Arc::new(Shared { id, listed, identity, clock, links, disowned }));
+        let (links, disowners) = Default::default();
+        let peers = Self(Arc::new(Shared { id, listed, identity, clock, links, disowners }));
         for (&member, address) in peers.0.listed.iter().filter(|&(&member, _)| member != id) {
             peers.open(member, address)?;
         }
@@ -83,10 +88,11 @@ impl Peers {
             return Ok(link.clone());
         }
         let address = self.address(id, logged).to_owned();
-        let client = || self.0.identity.channel_to_controller(id, &address).map(Client::new);
+        let standing = Standing::default();
+        let client = || self.0.identity.channel_to_controller(id, &address, &standing).map(Client::new);
         let (control, bulk) = (client()?, client()?);
-        let (clock, disowned) = (self.0.clock.clone(), self.0.disowned.clone());
-        Ok(links.entry(id).or_insert(Link { id, address, control, bulk, clock, disowned }).clone())
+        let (clock, disowners) = (self.0.clock.clone(), self.0.disowners.clone());
+        Ok(links.entry(id).or_insert(Link { id, address, control, bulk, clock, standing, disowners }).clone())
     }
 
     /// Returns the links to `members`, and closes those to controllers that have left. The listed ones
@@ -112,8 +118,13 @@ impl Peers {
         lock(&self.0.links).values().cloned().collect()
     }
 
-    /// Returns once a peer has said that this controller has been removed.
-    pub async fn disowned(&self) {
-        self.0.disowned.subscribe().wait_for(|&disowned| disowned).await.ok();
+    /// Returns once a voter that `is_current` has said that this controller has been removed.
+    pub async fn disowned(&self, is_current: impl Fn(u64) -> bool) {
+        self.0
+            .disowners
+            .subscribe()
+            .wait_for(|disowners| disowners.iter().any(|&id| is_current(id)))
+            .await
+            .ok();
     }
 }

@@ -24,7 +24,7 @@ impl PeerService {
     /// The id of the controller that is calling. One that is being removed is served until Raft has let it go.
     fn authorise<T>(&self, request: &Request<T>) -> Result<u64, Status> {
         let (node, peer) = (&self.0, self.0.identity.peer_of(request)?);
-        let id = pb::controller_id(&peer.host).filter(|_| peer.role == Role::Controller);
+        let id = pb::controller_id(&peer.host).filter(|_| peer.role.has_seat());
         let id = id.ok_or_else(|| Status::permission_denied("only controllers take part in replication"))?;
         if node.published().state.roster().has_dismissed(id) && node.membership().get_node(&id).is_none() {
             return Err(removed(&peer.host));
@@ -32,12 +32,20 @@ impl PeerService {
         Ok(id)
     }
 
+    /// By its certificate, since a controller that is catching up has yet to read who votes.
+    fn authorise_voter<T>(&self, request: &Request<T>) -> Result<u64, Status> {
+        let id = self.authorise(request)?;
+        if self.0.identity.peer_of(request)?.role != Role::Controller {
+            return Err(Status::permission_denied(
+                "a read replica neither leads, nor votes, nor holds the key",
+            ));
+        }
+        Ok(id)
+    }
+
     /// For what only a voter may say.
     fn admit_voter<T>(&self, request: Request<T>) -> Result<T, Status> {
-        let id = self.authorise(&request)?;
-        if self.0.published().state.roster().seat(id).is_some_and(|seat| !seat.votes) {
-            return Err(Status::permission_denied("a read replica neither leads nor votes"));
-        }
+        self.authorise_voter(&request)?;
         self.once_joined(request)
     }
 
@@ -113,7 +121,7 @@ impl pb::raft_server::Raft for PeerService {
         &self,
         request: Request<pb::ShareAuthorityRequest>,
     ) -> Answer<pb::ShareAuthorityReply> {
-        let (node, id) = (&self.0, self.authorise(&request)?);
+        let (node, id) = (&self.0, self.authorise_voter(&request)?);
         let roster = node.published().state.roster().clone();
         let is_founder = || !roster.has_dismissed(id) && node.voters().contains(&id);
         if !roster.seat(id).map_or_else(is_founder, |seat| seat.votes) {

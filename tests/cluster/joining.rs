@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 use std::{env, fs};
 
-use berth_client::{Authority, HostKey, Identity, Token};
+use berth_client::{Authority, HostKey, Identity, IdentityError, PublicKey, Token, host_time_ms};
 use berth_proto as pb;
 use berth_proto::cluster_client::ClusterClient;
 use nix::sys::signal::Signal;
@@ -65,6 +65,9 @@ fn a_token_works_once_for_its_own_cluster_role_and_host() {
     Runtime::new().unwrap().block_on(first).unwrap();
     site.admit("n1", &token, "agent");
     assert_says(refusal(&token), "used already");
+    let trail = site.run("berth", &["audit"]);
+    let joins: Vec<_> = trail.lines().filter(|line| line.contains(" join ")).collect();
+    assert!(joins.len() == 2 && joins[1].contains(r#""hosts":["n1"]"#), "{trail}");
     assert_says(site.join("n1", &token).fails(), "agent.toml: exists");
     assert_eq!(site.run("srun", &["-w", "n1", "echo", "hello"]), "hello\n");
 
@@ -215,4 +218,37 @@ fn certificates_are_renewed_without_a_restart_and_refused_once_expired() {
     site.on("ctl1").args(["renew", "--dir"]).arg(site.host("ctl1")).succeeds();
     site.start("ctl1", "agent");
     site.token("ctl1", &["--login", "login"]);
+}
+
+#[test]
+fn a_clock_that_is_far_ahead_locks_no_voter_out() {
+    const AHEAD_S: i64 = 40 * 24 * 3600;
+    let mut site = Site::empty();
+    small_site(&site, Site::NODES, &[]);
+    site.admit("ctl2", &site.token("login", &["--controller", &site.address(2)]), "controller");
+    site.await_members("1 2");
+    let home = site.host("ctl2").join("controller/identity");
+    let certificate = || fs::read_to_string(home.join("host.crt")).unwrap();
+    let (first, identity) = (certificate(), Identity::load(&home).unwrap());
+
+    // It takes its certificate for an old one, and signs the next by the cluster's time.
+    site.end("ctl2", "controller", Some(Signal::SIGTERM));
+    let clock = Shim::new(&site, "ctl2");
+    clock.shift_clock(AHEAD_S);
+    site.environment = clock.environment().into();
+    site.start("ctl2", "controller");
+    site.environment.clear();
+    eventually("it has renewed", || certificate() != first);
+    assert!(Identity::load(&home).unwrap().is_valid());
+
+    // One that it signed with nobody to ask is replaced, once the clock is right.
+    site.end("ctl2", "controller", Some(Signal::SIGTERM));
+    let (authority, key) =
+        (Authority::load(&home).unwrap(), PublicKey::of(&identity.request().unwrap()).unwrap());
+    let early = authority.sign(identity.pass(), None, &key, host_time_ms() + AHEAD_S * 1000).unwrap();
+    assert!(matches!(identity.renew(&early), Err(IdentityError::Early(_))) && certificate() != early);
+    fs::write(home.join("host.crt"), &early).unwrap();
+    site.start("ctl2", "controller");
+    site.await_members("1 2");
+    site.submit(&["--hold", "--wrap", "true"]);
 }

@@ -35,6 +35,7 @@ mod polling;
 mod power_cut;
 mod reads;
 mod refusals;
+mod replicas;
 mod reports;
 mod reservations;
 mod retention;

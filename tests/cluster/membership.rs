@@ -5,7 +5,6 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 
-use berth_client::Identity;
 use berth_proto as pb;
 use nix::sys::signal::Signal;
 
@@ -203,8 +202,6 @@ fn a_cluster_on_one_machine_changes_its_members_and_goes_down_and_up() {
     assert_eq!([1, 2, 3].map(has_key), [true, false, true]);
     assert!(admin(&["transfer-leader", "2"]).fails().contains("no voting controller 2"));
 
-    assert_replica_has_no_say(&cluster, &first);
-
     let served = || cluster.status()["controllers"][1]["reads_served"].as_u64().unwrap();
     let before = served();
     eventually("the replica has served some reads", || {
@@ -248,17 +245,4 @@ fn the_last_of_the_first_controllers_is_forgotten_though_every_daemon_lists_it()
     cluster.down();
     cluster.up();
     cluster.await_members("1 2");
-}
-
-#[tokio::main(flavor = "current_thread")]
-async fn assert_replica_has_no_say(cluster: &Cluster, voter: &str) {
-    let replica = Identity::load(&cluster.dir().join("controller-2/identity")).unwrap();
-    let mut client = pb::raft_client::RaftClient::new(replica.channel(voter).unwrap());
-    client.probe(pb::ProbeRequest {}).await.unwrap();
-    let refusals = [
-        client.share_authority(pb::ShareAuthorityRequest {}).await.unwrap_err(),
-        client.request_vote(pb::VoteRequest::default()).await.unwrap_err(),
-        client.heartbeat(pb::AppendRequest::default()).await.unwrap_err(),
-    ];
-    assert_eq!(refusals.map(|status| status.code()), [tonic::Code::PermissionDenied; 3]);
 }

@@ -32,10 +32,11 @@ enum Server {
     Streams,
 }
 
-const ALL: &[Role] = &[Role::Controller, Role::Compute, Role::Login];
+const ALL: &[Role] = &[Role::Controller, Role::Replica, Role::Compute, Role::Login];
 /// In the service `Cluster`, these must also name a user.
 const AGENTS: &[Role] = &[Role::Compute, Role::Login];
-const PEERS: &[Role] = &[Role::Controller];
+const PEERS: &[Role] = &[Role::Controller, Role::Replica];
+const VOTERS: &[Role] = &[Role::Controller];
 const NODES: &[Role] = &[Role::Compute];
 
 /// Who serves each RPC, and whose certificates it takes.
@@ -50,14 +51,14 @@ const RPCS: &[(&str, &[Server], &[Role])] = &[
     ("Hosts/Renew", &[Controller], ALL),
     ("Hosts/Follow", &[Controller], ALL),
     ("Nodes/Attend", &[Controller], NODES),
-    ("Raft/Append", &[Controller], PEERS),
-    ("Raft/Heartbeat", &[Controller], PEERS),
-    ("Raft/RequestVote", &[Controller], PEERS),
-    ("Raft/InstallSnapshot", &[Controller], PEERS),
-    ("Raft/HandOver", &[Controller], PEERS),
+    ("Raft/Append", &[Controller], VOTERS),
+    ("Raft/Heartbeat", &[Controller], VOTERS),
+    ("Raft/RequestVote", &[Controller], VOTERS),
+    ("Raft/InstallSnapshot", &[Controller], VOTERS),
+    ("Raft/HandOver", &[Controller], VOTERS),
     ("Raft/ReadIndex", &[Controller], PEERS),
     ("Raft/Probe", &[Controller], PEERS),
-    ("Raft/ShareAuthority", &[Controller], PEERS),
+    ("Raft/ShareAuthority", &[Controller], VOTERS),
     ("Streams/Join", &[Streams], NODES),
 ];
 
@@ -107,6 +108,11 @@ fn is_shut_out(status: &Status) -> bool {
 fn identity(cluster: &Cluster, role: Role) -> Identity {
     let daemon = match role {
         Role::Controller => "controller-1",
+        // One with no seat, as any replica is to a learner that has yet to read the log.
+        Role::Replica => {
+            let authority = Authority::load(&cluster.dir().join("controller-1/identity")).unwrap();
+            return authority.issue(&Peer { role, host: "controller-9".into() }).unwrap();
+        }
         Role::Compute => "agent-n1",
         Role::Login => "login",
     };

@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use nix::unistd::{User, geteuid};
 
 use crate::TWO_NODES;
-use crate::harness::{Cluster, Run, eventually, skip};
+use crate::harness::{Cluster, Run, Site, eventually, skip};
 
 const FILTER: &str = r#"
 local tricks = {
@@ -188,4 +188,37 @@ fn usage_nodes_and_partitions_are_private_though_jobs_are_not() {
     assert!(cluster.sh("sdiag").contains("nobody"));
     let counted = sh("sdiag");
     assert!(counted.contains("nobody") && !counted.contains("root"), "{counted}");
+}
+
+#[test]
+fn root_on_a_node_sees_only_that_node_and_its_jobs() {
+    let site = Site::empty();
+    let private =
+        "PartitionName=aside Nodes=n2\nPrivateData=jobs,nodes,partitions,users,accounts,reservations\n";
+    site.init(&format!("{}{private}", Site::NODES), &[]);
+    site.admit("login", &site.token("ctl1", &["--login", "login"]), "agent");
+    site.admit("n1", &site.token("login", &["--compute", "n1"]), "agent");
+    let on_node = |script: &str| {
+        let mut shell = site.command_on("n1", "sh");
+        shell.args(["-c", &format!("{{ {script}; }} 2>&1 || true")]).succeeds()
+    };
+    let held = site.submit(&["--hold", "--wrap", "true"]);
+    assert_eq!(on_node("squeue -h; sacct -an"), "");
+    assert!(on_node(&format!("berth scontrol show job {held}")).contains("Invalid job id"));
+    for command in
+        ["sinfo", "sinfo -n n[1-2]", "berth scontrol show node", "berth scontrol show node n2", "berth free"]
+    {
+        assert!(on_node(command).contains("keeps its nodes private"), "{command}");
+    }
+    assert!(on_node("berth sacctmgr dump berth").contains("denied"));
+
+    eventually("the node sees itself", || on_node("sinfo -h -n n1 -o '%P %t'") == "main* idle\n");
+    assert_eq!(on_node("berth scontrol update NodeName=n1 State=drain Reason=fan"), "");
+    assert!(on_node("berth scontrol show node n1").contains("Reason=fan"));
+    assert_eq!(on_node("berth scontrol update NodeName=n1 State=resume"), "");
+
+    let Some(user) = nobody() else { return };
+    let theirs = run_as(&user, &site, "sbatch --parsable -w n1 -D / -o /dev/null --wrap='sleep 1000'");
+    site.await_state(theirs.trim().parse().expect(&theirs), "RUNNING");
+    assert_eq!(on_node("squeue -h -o %i"), theirs);
 }

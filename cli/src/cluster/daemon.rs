@@ -21,7 +21,7 @@ pub fn controller(file: &Path) -> Result<()> {
     let settings: ControllerSettings = settings::read(file)?;
     let base = directory_of(file)?;
     let identity = Identity::load(&base.join(&settings.identity))?;
-    if identity.peer().role != Role::Controller {
+    if !identity.peer().role.has_seat() {
         return Err(Error::unusable(file, "`identity` is not a controller's"));
     }
     if identity.peer().host != berth_proto::controller_name(settings.id) {
@@ -104,12 +104,16 @@ async fn agent_identity(file: &Path, base: &Path, settings: &AgentSettings) -> R
     };
     if identity.time_left().is_zero() {
         tracing::error!("by this host's clock its certificate has expired: it must join the cluster again");
+    } else if !identity.is_valid() {
+        tracing::error!(
+            "by this host's clock its certificate is not valid yet: set the clock, or join again"
+        );
     }
     match (identity.peer().role, &settings.spool) {
         (Role::Compute, Some(_)) | (Role::Login, None) => Ok(identity),
         (Role::Compute, None) => Err(Error::unusable(file, "a compute node needs `spool`")),
         (Role::Login, Some(_)) => Err(Error::unusable(file, "a login host has no `spool`")),
-        (Role::Controller, _) => Err(Error::unusable(file, "`identity` is a controller's")),
+        (Role::Controller | Role::Replica, _) => Err(Error::unusable(file, "`identity` is a controller's")),
     }
 }
 

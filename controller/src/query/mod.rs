@@ -90,6 +90,9 @@ fn write(
         Kind::Accounting(table) => accounting::write(&context, source, filter, table, &jobs()?, out),
         Kind::NodeGroups(table) => {
             check_names(source, &table.partitions, &[], out)?;
+            // A node that asks about itself learns of no partition but its own.
+            let empty_partitions = table.empty_partitions && !source.sight.hides(pb::Private::Partitions);
+            let table = &pb::NodeGroupsTable { empty_partitions, ..pb::NodeGroupsTable::clone(table) };
             site::write_groups(state, now, table, &site()?, out)
         }
         Kind::Nodes(names) => site::write_nodes(state, now, &names.names, &site()?, out),

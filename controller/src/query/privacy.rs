@@ -7,6 +7,8 @@ use tonic::Status;
 
 pub fn check(table: &Table, sight: &Sight) -> Result<(), Status> {
     let needed: &[Private] = match table {
+        Table::Nodes(names) if sight.is_own_node(&names.names) => &[],
+        Table::NodeGroups(table) if sight.is_own_node(&table.nodes) => &[],
         Table::Nodes(_) => &[Private::Nodes],
         Table::Partitions(_) => &[Private::Partitions],
         Table::NodeGroups(_) => &[Private::Nodes, Private::Partitions],

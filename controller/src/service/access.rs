@@ -57,7 +57,7 @@ impl Services {
             return Ok(speaker.clone());
         }
         let pass = self.identity.pass_of(request)?;
-        if pass.peer.role == Role::Controller
+        if pass.peer.role.has_seat()
             && let Some(speaker) = self.forwarded(request)
         {
             return speaker;
@@ -69,7 +69,9 @@ impl Services {
             Role::Compute => {
                 Ok(Speaker { user, node: Some(pass.peer.host.clone()), token: None, pass: Some(pass) })
             }
-            Role::Controller => Err(Status::permission_denied("a controller does not speak for users")),
+            Role::Controller | Role::Replica => {
+                Err(Status::permission_denied("a controller does not speak for users"))
+            }
         }
     }
 

@@ -223,8 +223,7 @@ impl Services {
             return self.write(self.request_of(bearer, write)).await;
         }
         let leader = self.replica.leader();
-        let address = leader.and_then(|id| self.replica.address_of(id));
-        let mut client = self.client_of(address.ok_or_else(|| berth_client::not_leader(None))?)?;
+        let mut client = self.client_of(leader.ok_or_else(|| berth_client::not_leader(None))?)?;
         let mut request = Request::new(write);
         request.metadata_mut().insert(TOKEN, bearer.secret.clone());
         let replaced = async {
@@ -238,13 +237,13 @@ impl Services {
         }
     }
 
-    fn client_of(&self, address: String) -> Result<ClusterClient<berth_client::Channel>, Status> {
+    fn client_of(&self, leader: u64) -> Result<ClusterClient<berth_client::Channel>, Status> {
         let mut last = lock(&self.to_leader);
-        if let Some((_, channel)) = last.as_ref().filter(|(known, _)| *known == address) {
+        if let Some((_, channel)) = last.as_ref().filter(|(known, _)| *known == leader) {
             return Ok(ClusterClient::new(channel.clone()));
         }
-        let channel = self.identity.channel(&address).map_err(|error| Status::internal(error.to_string()))?;
-        *last = Some((address, channel.clone()));
+        let channel = self.channel_to_voter(leader)?;
+        *last = Some((leader, channel.clone()));
         Ok(ClusterClient::new(channel))
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use berth_client::{MAX_PASSAGE_BYTES, Role, connect_tcp, deliver, not_leader, passages_from};
+use berth_client::{MAX_PASSAGE_BYTES, connect_tcp, deliver, not_leader, passages_from};
 use berth_proto as pb;
 use berth_proto::detour_server::{Detour, DetourServer};
 use berth_storage::lock;
@@ -51,7 +51,7 @@ impl Detour for Carrier {
         request: Request<Streaming<pb::Passage>>,
     ) -> Result<Response<Self::CarryStream>, Status> {
         let Services { identity, replica, .. } = &self.services;
-        if identity.peer_of(&request)?.role == Role::Controller {
+        if identity.peer_of(&request)?.role.has_seat() {
             return Err(Status::permission_denied("only agents' connections are carried"));
         }
         let mut inbound = request.into_inner();

@@ -1,9 +1,12 @@
 //! The calls by which hosts join the cluster and stay in it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_client::{Authority, DEFAULT_LIFETIME, Pass, Peer, PublicKey, Role, not_leader, token_digest};
+use berth_client::{
+    Authority, Channel, DEFAULT_LIFETIME, Pass, Peer, PublicKey, Role, not_leader, token_digest,
+};
 use berth_proto::hosts_server::{Hosts, HostsServer};
 use berth_proto::{self as pb, HostRole, Refusal, command::Action};
 use tokio::sync::oneshot;
@@ -25,15 +28,6 @@ fn denied(refusal: Refusal) -> Status {
 
 fn key_of(request: &[u8]) -> Result<PublicKey, Status> {
     PublicKey::of(request).map_err(|error| Status::invalid_argument(error.to_string()))
-}
-
-fn sign(
-    authority: &Authority,
-    pass: &Pass,
-    address: Option<&str>,
-    key: &PublicKey,
-) -> Result<String, Status> {
-    authority.sign(pass, address, key).map_err(|error| Status::internal(error.to_string()))
 }
 
 #[tonic::async_trait]
@@ -93,6 +87,24 @@ impl Services {
         HostsServer::new(self.clone()).max_decoding_message_size(MAX_REQUEST_BYTES)
     }
 
+    pub(super) fn channel_to_voter(&self, id: u64) -> Result<Channel, Status> {
+        let address = self.replica.address_of(id).ok_or_else(|| not_leader(None))?;
+        self.identity.channel_to_voter(id, &address).map_err(|error| Status::internal(error.to_string()))
+    }
+
+    /// By the cluster's time, which one wrong clock does not move.
+    fn sign(
+        &self,
+        authority: &Authority,
+        pass: &Pass,
+        address: Option<&str>,
+        key: &PublicKey,
+    ) -> Result<String, Status> {
+        authority
+            .sign(pass, address, key, self.replica.now().0)
+            .map_err(|error| Status::internal(error.to_string()))
+    }
+
     /// Uses up a token, and returns it as used. A controller is a learner by then.
     async fn redeem(&self, redeem: &pb::Redeem) -> Result<pb::Invitation, Status> {
         let (reply_to, reply) = oneshot::channel();
@@ -123,37 +135,42 @@ impl Services {
         let pass =
             |role| Pass { peer: Peer { role, host: host.clone() }, grant: invitation.number, lifetime };
         let address = has_seat.then_some(invitation.address.as_str());
-        let for_agent = agent_key.map(|key| sign(authority, &pass(Role::Login), None, &key));
+        let for_agent = agent_key.map(|key| self.sign(authority, &pass(Role::Login), None, &key));
         Ok(pb::JoinReply {
             roll: Some(self.replica.roll()),
             authority: self.identity.authority().into(),
-            certificate: sign(authority, &pass(invitation.role().into()), address, &key)?,
+            certificate: self.sign(authority, &pass(invitation.role().into()), address, &key)?,
             agent_certificate: for_agent.transpose()?.unwrap_or_default(),
             controller: invitation.controller,
         })
     }
 
     fn renewed(&self, pass: &Pass, request: &[u8]) -> Result<String, Status> {
-        let id = pb::controller_id(&pass.peer.host).filter(|_| pass.peer.role == Role::Controller);
+        let id = pb::controller_id(&pass.peer.host).filter(|_| pass.peer.role.has_seat());
         let address = id.and_then(|id| self.replica.address_of(id));
         let key = key_of(request)?;
-        sign(&*self.replica.authority().ok_or_else(no_key)?, pass, address.as_deref(), &key)
+        self.sign(&*self.replica.authority().ok_or_else(no_key)?, pass, address.as_deref(), &key)
+    }
+
+    /// Reads the other voters' clocks first, since this host may just have booted with a wrong one. It goes by
+    /// its own alone only if that leaves it no valid certificate.
+    async fn renew_own(&self, request: &[u8]) -> Result<String, Status> {
+        let seats = self.replica.roll().seats;
+        let voters: BTreeSet<u64> = seats.iter().filter(|seat| seat.votes).map(|seat| seat.id).collect();
+        if 2 * self.replica.answering(&voters).await.len() <= voters.len() && self.identity.is_valid() {
+            return Err(Status::unavailable("too few voters answer to tell the time"));
+        }
+        self.renewed(self.identity.pass(), request)
     }
 
     /// A voter signs its own certificate, so that it comes back however long it was off.
     pub async fn keep_certificate_renewed(&self) -> std::convert::Infallible {
         let sign = |request: Vec<u8>| async move {
             if self.replica.authority().is_some() {
-                return self.renewed(self.identity.pass(), &request);
+                return self.renew_own(&request).await;
             }
-            let leader = self.replica.leader().and_then(|id| Some((id, self.replica.address_of(id)?)));
-            let (id, address) = leader.ok_or_else(|| not_leader(None))?;
-            let channel = self.identity.channel_to_controller(id, &address);
-            berth_client::ask_for_renewal(
-                channel.map_err(|error| Status::internal(error.to_string()))?,
-                request,
-            )
-            .await
+            let leader = self.replica.leader().ok_or_else(|| not_leader(None))?;
+            berth_client::ask_for_renewal(self.channel_to_voter(leader)?, request).await
         };
         self.identity.keep_renewed(sign).await
     }

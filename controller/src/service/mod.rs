@@ -49,8 +49,8 @@ pub struct Services {
     streams_opened: Arc<AtomicU64>,
     /// The base URL of this controller's HTTP server, or nothing.
     http: Arc<str>,
-    /// The address to which a token's write was last passed on, and the way there.
-    to_leader: Arc<std::sync::Mutex<Option<(String, berth_client::Channel)>>>,
+    /// The leader to which a token's write was last passed on, and the way there.
+    to_leader: Arc<std::sync::Mutex<Option<(u64, berth_client::Channel)>>>,
     roster_turn: Arc<tokio::sync::Mutex<()>>,
 }
 

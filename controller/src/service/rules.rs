@@ -13,7 +13,7 @@ use crate::filter::Filter;
 
 impl Services {
     pub(super) async fn sight(&self, speaker: &Speaker, state: &State) -> Result<Sight, Status> {
-        if !state.may_hide_from(speaker.user.uid) {
+        if !state.may_hide_from(speaker.user.uid, speaker.node(state)?.is_some()) {
             self.check_known_owner(speaker, state)?;
             return Ok(Sight::default());
         }

@@ -179,6 +179,28 @@ impl State {
         }
         Some(watch)
     }
+
+    /// The digest of the token that `command` would be the first to use.
+    pub(super) fn unused_token<'a>(&self, command: &'a pb::Command) -> Option<&'a [u8]> {
+        let (None, Some(Action::Redeem(redeem))) = (&command.caller, &command.action) else { return None };
+        self.roster.invitation(&redeem.digest).ok()?.key.is_empty().then_some(&redeem.digest[..])
+    }
+
+    /// The record of a host's joining, if that token has now been used. No user did it.
+    pub(super) fn audit_join(&self, digest: &[u8]) -> Option<Vec<pb::AuditRecord>> {
+        let used = self.roster.invitation(digest).ok().filter(|used| !used.key.is_empty())?;
+        let invitations = vec![pb::Invitation { digest: Vec::new(), key: Vec::new(), ..used.clone() }];
+        let kind = Some(pb::roster_change::Kind::Invite(pb::Invite { invitations }));
+        let change = pb::Change { kind: Some(Kind::Roster(pb::RosterChange { founders: Vec::new(), kind })) };
+        Some(vec![pb::AuditRecord {
+            time_ms: self.time.0,
+            uid: u32::MAX,
+            user: used.hosts.concat(),
+            action: "join".into(),
+            change: change.encode_to_vec(),
+            ..Default::default()
+        }])
+    }
 }
 
 impl Step<'_> {

@@ -79,11 +79,13 @@ impl State {
         let mut step = Step { state: self, events: Vec::new(), news: VecDeque::new(), watch: None };
         step.run_timers();
         step.recalculate_if_due();
+        let joining = step.state.unused_token(command);
         let reply = match &command.caller {
             Some(caller) => step.request(caller, command),
             None => step.decision(command).map_or_else(Into::into, |()| pb::Reply::default()),
         };
-        let audit = step.audit(command, &reply).unwrap_or_default();
+        let joined = joining.and_then(|digest| step.state.audit_join(digest));
+        let audit = joined.or_else(|| step.audit(command, &reply)).unwrap_or_default();
         step.spread_news();
         if !matches!(command.action, Some(Action::Enqueue(_) | Action::Finish(_) | Action::Tick(_))) {
             step.state.queues.news.note_shift();

@@ -124,5 +124,6 @@ pub fn renew_agent(place: &Place) -> Result<()> {
     if identity.authority() != authority.certificate() {
         return Err(Error::unusable(&dir, "belongs to another cluster than this host's controller"));
     }
-    Ok(identity.renew(&authority.sign(identity.pass(), None, &PublicKey::of(&identity.request()?)?)?)?)
+    let key = PublicKey::of(&identity.request()?)?;
+    Ok(identity.renew(&authority.sign(identity.pass(), None, &key, berth_client::host_time_ms())?)?)
 }

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use berth_client::{HostKey, Identity, Token, patience, recall_roll, remember_roll};
+use berth_client::{HostKey, Identity, Token, patience, recall_controllers, remember_roll};
 use berth_proto::{self as pb, HostRole};
 use tokio::runtime::Builder;
 
@@ -151,7 +151,7 @@ pub async fn rejoin(
     name: Option<String>,
     listed: &Members,
 ) -> Result<Identity> {
-    if let Some(identity) = Identity::load(dir).ok().filter(|identity| !identity.time_left().is_zero()) {
+    if let Some(identity) = Identity::load(dir).ok().filter(Identity::is_valid) {
         return Ok(identity);
     }
     let token = fs::read_to_string(token_file).at(token_file)?.parse::<Token>();
@@ -160,10 +160,7 @@ pub async fn rejoin(
         return Err(Error::unusable(token_file, "is not a diskless token: use it with `berth cluster join`"));
     }
     let (host, key) = (name.map_or_else(create::host_name, Ok)?, HostKey::generate()?);
-    let remembered =
-        recall_roll(dir).into_iter().flat_map(|roll| roll.seats).map(|seat| (seat.id, seat.address));
-    let reply =
-        token.join(&host, (&key, None), remembered.chain(listed.clone()).collect(), Duration::MAX).await?;
+    let reply = token.join(&host, (&key, None), recall_controllers(dir, listed), Duration::MAX).await?;
     super::place::open_directory(dir.parent().unwrap_or(dir))?;
     Identity::new(&reply.authority, &reply.certificate, &key)?.save(dir)?;
     remember_roll(dir, &reply.roll.unwrap_or_default())?;
