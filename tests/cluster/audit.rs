@@ -42,7 +42,7 @@ fn the_trail_has_administration_and_acts_on_others_jobs_and_survives_a_crash() {
     assert!(cluster.command("berth").args(["audit", "--since", "soon"]).fails().contains("not a date"));
 
     let secret = cluster.run("berth", &["token", "create", "--name", "portal"]);
-    let made = trail(&cluster, "").pop().unwrap();
+    let made: Value = serde_json::from_str(&cluster.sh("berth audit --json | tail -n 1")).unwrap();
     assert_eq!(made["details"]["create"]["name"], "portal");
     assert!(
         made["details"]["create"]["digest"].is_null() && !made.to_string().contains(secret.trim()),
