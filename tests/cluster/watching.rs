@@ -86,8 +86,10 @@ fn off_loopback_there_is_only_tls_and_a_restart_keeps_tokens_and_keys() {
         cluster.up_command().env("BERTH_LOG_FORMAT", "json").output().unwrap();
         let mut http = cluster.http(1);
         let authority = std::fs::read(cluster.dir().join("authority/ca.crt")).unwrap();
-        http.tls =
-            TlsConfig::builder().root_certs([Certificate::from_pem(&authority).unwrap()].into()).build();
+        #[allow(deprecated, reason = "ring is what the daemons use")]
+        let ring = rustls::crypto::ring::default_provider();
+        let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(ring.into());
+        http.tls = tls.root_certs([Certificate::from_pem(&authority).unwrap()].into()).build();
         http
     };
     let http = restart();
