@@ -1,7 +1,6 @@
 //! This controller's part of the answer to `sdiag`. It needs no quorum.
 
 use berth_proto::{self as pb, JobState};
-use berth_state::Phase;
 use tonic::Status;
 
 use super::access::Speaker;
@@ -25,13 +24,11 @@ impl Services {
         let (controller, storage) = (self.replica.status().id, self.replica.storage().clone());
         blocking(move || {
             let state = &at.state;
-            let tasks = |job: &berth_state::Job| job.array.as_ref().map_or(1, |_| job.task_set().len());
             let statistics = pb::Statistics {
                 rows_waiting: history.rows_waiting() as u64,
                 state_ms: state.time().0,
-                pending: state.in_phase(Phase::Pending).map(|job| tasks(job)).sum(),
-                running: state.in_phase(Phase::Active).filter(|job| job.state == JobState::Running).count()
-                    as u64,
+                pending: state.count_in(JobState::Pending),
+                running: state.count_in(JobState::Running),
                 disk: Some(pb::Disk {
                     controller,
                     sync_us: storage.log.sync_time().as_micros() as u64,
