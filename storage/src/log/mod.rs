@@ -9,7 +9,7 @@ mod writer;
 use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -39,6 +39,8 @@ pub struct Log {
 struct Shared {
     tail: Mutex<Tail>,
     sync_micros: AtomicU64,
+    /// As the disk has it.
+    joined: AtomicBool,
     on_sync: std::sync::OnceLock<Box<dyn Fn(Duration) + Send + Sync>>,
 }
 
@@ -55,6 +57,7 @@ impl Log {
     /// Takes over a disk whose durable head is `head`.
     pub fn start(disk: Box<dyn LogDisk>, head: Head) -> Result<Self> {
         let shared = Arc::new(Shared {
+            joined: head.joined.into(),
             tail: Mutex::new(Tail::new(&head)),
             sync_micros: 0.into(),
             on_sync: Default::default(),
@@ -102,9 +105,10 @@ impl Log {
         self.write_and_wait(vec![entry], |_| ()).await
     }
 
-    /// Whether `join` was ever called on this log.
+    /// Whether a `join` is durable. Peers found a cluster on this word, and take a replica that goes back on
+    /// it for one that has lost its data.
     pub fn joined(&self) -> bool {
-        lock(&self.shared.tail).joined
+        self.shared.joined.load(Relaxed)
     }
 
     pub async fn join(&self) -> io::Result<()> {

@@ -88,6 +88,7 @@ impl Writer {
         }
         let began = Instant::now();
         self.disk.commit(&self.head)?;
+        self.shared.joined.store(self.head.joined, Relaxed);
         self.shared.sync_micros.store(began.elapsed().as_micros() as u64, Relaxed);
         self.shared.on_sync.get().inspect(|observer| observer(began.elapsed()));
         if let Some((_, index)) = self.head.last {

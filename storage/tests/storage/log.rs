@@ -1,8 +1,11 @@
 //! The log gives back what it was given, across restarts, in bounded space.
 
 use std::fs;
+use std::sync::{Mutex, mpsc};
 
 use berth_storage::types::{Entry, encode_entry, log_id, vote};
+use berth_storage::{Head, Log, LogDisk, Result};
+use futures_util::FutureExt;
 use openraft::RaftLogReader;
 use openraft::storage::RaftLogStorage;
 use prost::Message;
@@ -93,4 +96,37 @@ async fn purged_entries_give_their_space_back() {
 fn the_bytes_of_an_entry_are_frozen() {
     let golden = b"\x0a\x04\x08\x02\x10\x07\x12\x0c\x0a\x0a\x08\x07\x2a\x06\x12\x04\x0a\x02hi";
     assert_eq!(encode_entry(entry(2, 7, b"hi".to_vec())).encode_to_vec(), golden);
+}
+
+/// Holds no entries, and finishes no commit until the other end of its channel is dropped.
+struct Stalled(Mutex<mpsc::Receiver<()>>);
+
+impl LogDisk for Stalled {
+    fn put(&self, _: Entry) -> Result<()> {
+        unreachable!()
+    }
+
+    fn commit(&self, _: &Head) -> Result<()> {
+        self.0.lock().unwrap().recv().ok();
+        Ok(())
+    }
+
+    fn get(&self, _: u64) -> Result<Entry> {
+        unreachable!()
+    }
+
+    fn sweep(&self, _: u64) -> Result<bool> {
+        Ok(false)
+    }
+}
+
+#[tokio::test]
+async fn a_log_has_joined_only_once_that_is_durable() {
+    let (stall, stalled) = mpsc::channel();
+    let log = Log::start(Box::new(Stalled(stalled.into())), Head::default()).unwrap();
+    let mut joining = std::pin::pin!(log.join());
+    let early = (joining.as_mut().now_or_never().is_some(), log.joined());
+    drop(stall);
+    joining.await.unwrap();
+    assert_eq!((early, log.joined()), ((false, false), true));
 }
