@@ -15,7 +15,7 @@ mod members;
 
 pub use generated::*;
 pub use members::{controller_id, controller_name, host_of};
-pub use shared::Shared;
+pub use shared::{Recent, Shared};
 pub use version::{FIRST_VERSION, NEWEST_VERSION, Need, Versioned};
 
 /// The largest gRPC message that any berth process accepts.

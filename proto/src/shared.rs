@@ -1,6 +1,6 @@
 //! Parts of a job that thousands of other jobs have too, held once.
 
-use std::hash::{DefaultHasher, Hasher};
+use std::hash::{Hash, Hasher};
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
@@ -74,69 +74,71 @@ impl<T: Message + Clone> Message for Shared<T> {
     }
 }
 
-/// The values seen lately, by hash. It decides what shares memory and never what a value is, so a
-/// collision costs only a copy.
-struct Recent<T>(Mutex<Vec<Weak<T>>>);
+/// Not every message can derive this.
+impl<T: Message> Hash for Shared<T> {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.0.encode_to_vec().hash(hasher);
+    }
+}
 
-impl<T: Message + PartialEq> Recent<T> {
-    const SLOTS: usize = 8191;
+/// All that a value has to hash, which for a derived `Hash` is all that it is.
+struct Transcript(Vec<u8>);
 
-    const fn new() -> Self {
+impl Hasher for Transcript {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0.len() as u64
+    }
+}
+
+/// The values seen lately, by digest: comparing the values themselves would cost more. It decides what
+/// shares memory and never what a value is, so one that has been pushed out costs only a copy.
+pub struct Recent<T>(Mutex<Vec<([u8; 32], Weak<T>)>>);
+
+impl<T> Recent<T> {
+    const SLOTS: usize = 8192;
+
+    pub const fn empty() -> Self {
         Self(Mutex::new(Vec::new()))
     }
 
-    fn share(&self, value: &mut Arc<T>) {
-        let mut hasher = DefaultHasher::new();
-        hasher.write(&value.encode_to_vec());
+    /// The one copy of a value, if that is known. Otherwise this becomes it.
+    pub fn share(&self, value: &mut Shared<T>)
+    where
+        Shared<T>: Hash,
+    {
+        self.share_by(Self::digest(value), &mut value.0);
+    }
+
+    /// The same, for a value that is no message.
+    pub fn share_plain(&self, value: &mut Arc<T>)
+    where
+        T: Hash,
+    {
+        self.share_by(Self::digest(value), value);
+    }
+
+    fn digest(value: &impl Hash) -> [u8; 32] {
+        let mut transcript = Transcript(Vec::with_capacity(256));
+        value.hash(&mut transcript);
+        blake3::hash(&transcript.0).into()
+    }
+
+    fn share_by(&self, digest: [u8; 32], value: &mut Arc<T>) {
         let mut slots = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        slots.resize_with(Self::SLOTS, Weak::new);
-        let slot = &mut slots[hasher.finish() as usize % Self::SLOTS];
-        match slot.upgrade().filter(|known| known == value) {
+        slots.resize_with(Self::SLOTS, Default::default);
+        // Two values that are both in use seldom have the same pair of slots.
+        let at = usize::from(u16::from_le_bytes([digest[0], digest[1]])) % (Self::SLOTS / 2) * 2;
+        let pair = &mut slots[at..at + 2];
+        match pair.iter().filter(|slot| slot.0 == digest).find_map(|slot| slot.1.upgrade()) {
             Some(known) => *value = known,
-            None => *slot = Arc::downgrade(value),
+            None => {
+                pair.swap(0, 1);
+                pair[0] = (digest, Arc::downgrade(value));
+            }
         }
-    }
-}
-
-impl crate::JobSpec {
-    /// The form in which a job keeps it: sharing all that it can with those of recent jobs.
-    pub fn into_shared(mut self) -> Arc<Self> {
-        static RESOURCES: Recent<crate::Resources> = Recent::new();
-        static PROCESSES: Recent<crate::Process> = Recent::new();
-        static MAIL: Recent<crate::Mail> = Recent::new();
-        static WHOLE: Recent<crate::JobSpec> = Recent::new();
-        self.resources.iter_mut().for_each(|part| RESOURCES.share(&mut part.0));
-        self.process.iter_mut().for_each(|part| PROCESSES.share(&mut part.0));
-        self.mail.iter_mut().for_each(|part| MAIL.share(&mut part.0));
-        self.partitions.shrink_to_fit();
-        let mut whole = Arc::new(self);
-        WHOLE.share(&mut whole);
-        whole
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::JobSpec;
-
-    #[test]
-    fn jobs_share_what_is_equal_and_a_change_to_one_leaves_the_other() {
-        let resources = crate::Resources { tasks: 7, ..Default::default() };
-        let spec = |name: &str| {
-            let made = JobSpec {
-                name: name.into(),
-                resources: Some(resources.clone().into()),
-                ..Default::default()
-            };
-            JobSpec::decode(&made.encode_to_vec()[..]).unwrap().into_shared()
-        };
-        let (first, twin, other) = (spec("a"), spec("a"), spec("b"));
-        assert!(Arc::ptr_eq(&first, &twin));
-        assert!(std::ptr::eq(first.resources.as_deref().unwrap(), other.resources.as_deref().unwrap()));
-
-        let mut changed = JobSpec::clone(&other);
-        changed.resources.get_or_insert_default().tasks = 8;
-        assert_eq!(first.resources.as_deref(), Some(&resources));
     }
 }

@@ -9,7 +9,9 @@ use std::sync::Arc;
 
 use berth_proto::{self as pb, Hold};
 use berth_slurm::hostlist;
-use berth_state::{Amount, Fit, Job, Line, NodeId, Partition, Reason, State, TOP_PRIORITY, Ticket, Time};
+use berth_state::{
+    Amount, Fit, Job, Line, NodeId, Partition, Reason, Spec, State, TOP_PRIORITY, Ticket, Time,
+};
 
 use crate::search::{Search, fits_at_all};
 
@@ -18,7 +20,7 @@ const NODES_UNAVAILABLE: &str =
 
 /// All that a job's shapes follow from.
 struct Request {
-    spec: Arc<pb::JobSpec>,
+    spec: Arc<Spec>,
     partitions: usize,
     /// The owner, if the job keeps others off its nodes.
     tenant: Option<u32>,
@@ -35,8 +37,10 @@ impl Request {
 
     fn is_of(&self, job: &Job) -> bool {
         self.spec.resources == job.spec.resources
-            && self.spec.partitions[..self.partitions] == *job.partitions()
-            && same_text(&self.spec.reservation, &job.spec.reservation)
+            && self.partitions == job.partitions().len()
+            && (self.spec.shares_terms_with(&job.spec)
+                || self.spec.partitions[..self.partitions] == *job.partitions()
+                    && same_text(&self.spec.reservation, &job.spec.reservation))
             && self.tenant == Self::tenant(job)
     }
 }
@@ -204,7 +208,7 @@ pub fn fits_in(state: &State, fit: &Fit, free: impl Fn(NodeId) -> Amount) -> boo
 }
 
 fn maintenance<'a>(state: &'a State, fit: &'a Fit) -> impl Iterator<Item = &'a pb::Reservation> {
-    state.reservations().filter(|due| due.maintenance && due.name != fit.shape.reservation)
+    state.reservations().filter(|due| due.maintenance && due.name != *fit.shape.reservation)
 }
 
 /// For a shape that has room now, the start of the first maintenance that leaves it none.

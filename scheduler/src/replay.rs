@@ -88,10 +88,12 @@ impl<F: FnMut(&Job) -> Option<u32>> Replay<F> {
     }
 
     /// Runs until no job waits, or until `end`. False if that takes more decisions than are left, or more
-    /// `work`, of which an event costs about as much as the cluster has nodes, running jobs and shapes.
+    /// `work`, of which an event costs about as much as the cluster has nodes, reserved or not, running jobs and
+    /// shapes.
     pub fn run_until(&mut self, end: Time, work: usize) -> bool {
         let size = self.state.site().node_count()
             + self.state.in_phase(Phase::Active).count()
+            + self.state.reservations().map(|reservation| reservation.shares.len()).sum::<usize>()
             + self.state.queues().iter().len();
         for _ in 0..work / size.max(1) {
             if self.schedule().is_err() {

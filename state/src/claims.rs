@@ -137,6 +137,8 @@ impl State {
                     claims.masks.toggle(share);
                     let amount = Amount::of_share(share);
                     node.used = if is_coming { node.used + amount } else { node.used - amount };
+                    let own = u32::from(job.state == pb::JobState::Completing);
+                    node.completing = if is_coming { node.completing + own } else { node.completing - own };
                 }
             });
             if is_running && !is_coming {

@@ -21,12 +21,18 @@ fn name(entry: &[u8]) -> &[u8] {
     entry.split(|&byte| byte == b'=').next().unwrap_or(entry)
 }
 
-fn is_variable(entry: &[u8]) -> bool {
-    (1..entry.len()).contains(&name(entry).len())
+fn is_variable(name: &[u8], entry: &[u8]) -> bool {
+    (1..entry.len()).contains(&name.len())
 }
 
-fn join<'a>(entries: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
-    entries.flat_map(|entry| [entry, b"\0"]).collect::<Vec<_>>().concat()
+/// They come to at most `bytes`.
+fn join<'a>(entries: impl Iterator<Item = &'a [u8]>, bytes: usize) -> Vec<u8> {
+    let mut joined = Vec::with_capacity(bytes);
+    for entry in entries {
+        joined.extend_from_slice(entry);
+        joined.push(0);
+    }
+    joined
 }
 
 /// Pairs up the entries of two sorted blocks by name.
@@ -46,12 +52,13 @@ fn pairs<'a>(left: &'a [u8], right: &'a [u8]) -> impl Iterator<Item = (Option<&'
 
 /// Sorts a submitted environment. Of two entries with one name, the later stands.
 pub fn normalize(submitted: &[u8]) -> Vec<u8> {
-    let mut all: Vec<_> =
-        entries(submitted).filter(|entry| is_variable(entry)).map(|e| (name(e), e)).collect();
+    let mut all = Vec::with_capacity(submitted.len() / 32);
+    all.extend(entries(submitted).map(|entry| (name(entry), entry)));
+    all.retain(|&(name, entry)| is_variable(name, entry));
     all.reverse();
     all.sort_by_key(|&(name, _)| name);
     all.dedup_by_key(|&mut (name, _)| name);
-    join(all.into_iter().map(|(_, entry)| entry))
+    join(all.into_iter().map(|(_, entry)| entry), submitted.len() + 1)
 }
 
 /// What turns `base` into `wanted`, if that is little enough to store for each job.
@@ -68,11 +75,12 @@ pub fn changes(base: &[u8], wanted: &[u8]) -> Option<Vec<u8>> {
         }
     }
     // Changes that are most of the environment make a better base for the jobs to come.
-    (bytes <= wanted.len() / 2).then(|| join(changed.into_iter()))
+    (bytes <= wanted.len() / 2).then(|| join(changed.into_iter(), bytes))
 }
 
 pub fn merge(base: &[u8], changes: &[u8]) -> Vec<u8> {
-    join(pairs(base, changes).filter_map(|(old, new)| new.or(old)).filter(|entry| is_variable(entry)))
+    let all = pairs(base, changes).filter_map(|(old, new)| new.or(old));
+    join(all.filter(|entry| is_variable(name(entry), entry)), base.len() + changes.len())
 }
 
 #[cfg(test)]

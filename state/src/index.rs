@@ -54,6 +54,12 @@ fn place(key: Key, phase: Phase, owner: u32) -> u64 {
 pub(crate) struct Index(OrdSet<Entry>);
 
 impl Index {
+    pub fn of<'a>(site: &Site, jobs: impl Iterator<Item = &'a Job>) -> Self {
+        let mut entries = Vec::from_iter(jobs.flat_map(|job| Self::entries(site, job)));
+        entries.sort_unstable();
+        Self(entries.into_iter().collect())
+    }
+
     fn entries(site: &Site, job: &Job) -> Vec<Entry> {
         let partitions = job.partitions().iter().filter_map(|name| site.partition_named(name));
         let account = (!job.spec.account.is_empty()).then(|| Key::account(&job.spec.account));

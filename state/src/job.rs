@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use berth_proto::{self as pb, DependencyState, Hold, JobState};
 
-use crate::{Digest, JobId, LicenseId, NodeId, Shape, Site, TaskSet, Time};
+use crate::{Digest, JobId, LicenseId, NodeId, Shape, Site, Spec, TaskSet, Time};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {
     pub id: JobId,
     pub owner: Arc<pb::User>,
     /// Shared by the tasks of an array.
-    pub spec: Arc<pb::JobSpec>,
+    pub spec: Arc<Spec>,
     pub state: JobState,
     pub hold: Hold,
     /// Dropped once they are met.
@@ -126,12 +126,12 @@ pub fn warmed<T>(items: &[T], warm: impl Fn(&T)) -> impl Iterator<Item = &T> {
     })
 }
 
-pub(crate) fn least_time_s(spec: &pb::JobSpec) -> u32 {
+pub(crate) fn least_time_s(spec: &Spec) -> u32 {
     if spec.time_min_s == 0 { spec.time_limit_s } else { spec.time_min_s.min(spec.time_limit_s) }
 }
 
 /// The first moment at which a job that has not started can no longer meet its deadline.
-pub(crate) fn too_late(spec: &pb::JobSpec) -> Option<Time> {
+pub(crate) fn too_late(spec: &Spec) -> Option<Time> {
     // A job with no time limit gets the time that is left, if that is at least a minute.
     let least_s = Some(least_time_s(spec)).filter(|&seconds| seconds != pb::UNLIMITED).unwrap_or(60);
     let last_start = spec.deadline_ms.saturating_sub(i64::from(least_s) * 1000);
@@ -146,10 +146,8 @@ impl Job {
     /// Reads a byte of each allocation that a listing looks at. See [`warmed`].
     #[inline]
     pub fn warm(&self) {
-        let (spec, first) = (&*self.spec, |text: &String| text.bytes().next());
-        let texts = [Some(&spec.name), spec.partitions.first(), Some(&spec.account), Some(&spec.qos)];
         black_box((self.id, self.state, self.start, self.eligible, self.shares.len(), self.firm.is_some()));
-        black_box((texts.map(|text| text.and_then(first)), spec.reservation.len(), spec.nice));
+        black_box((self.spec.name.bytes().next(), self.spec.time_limit_s, self.spec.nice));
     }
 
     pub fn attempt_id(&self) -> pb::AttemptId {
@@ -190,10 +188,9 @@ impl Job {
 
     /// The job as limits see it once it has been given this time limit.
     pub fn with_time_limit(&self, time_limit_s: u32) -> Self {
-        Self {
-            spec: Arc::new(pb::JobSpec { time_limit_s, time_min_s: 0, ..pb::JobSpec::clone(&self.spec) }),
-            ..self.clone()
-        }
+        let mut spec = Spec::clone(&self.spec);
+        (spec.time_limit_s, spec.time_min_s) = (time_limit_s, 0);
+        Self { spec: spec.into(), ..self.clone() }
     }
 
     /// The priority that an operator has set.

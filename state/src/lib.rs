@@ -3,7 +3,7 @@
 //! [`State::apply`] is deterministic: no I/O, clock, randomness, floats or hash order. It checks each
 //! command against the state, so a stale proposal is refused rather than trusted. Everything that can
 //! be derived from the jobs (indexes, queues, node load, reference counts) is kept by one function,
-//! `State::store`, and a restored snapshot rebuilds it through that same function.
+//! `State::store`. A restored snapshot builds the largest of those parts in bulk, and tests compare the two.
 //!
 //! A clone shares its structure with the original, so a replica publishes one after every batch.
 
@@ -34,6 +34,7 @@ mod sight;
 mod site;
 mod site_change;
 mod snapshot;
+mod spec;
 mod steps;
 mod store;
 mod tally;
@@ -70,6 +71,7 @@ pub use site::{
 };
 pub use site_change::as_configured;
 pub use snapshot::{CorruptRecord, Restore};
+pub use spec::{Spec, Terms};
 pub use steps::{MAX_PATH_BYTES, Steps, step_state};
 pub use tasks::TaskSet;
 pub use tokens::{MAX_TOKEN_LIFETIME_S, SECRET_PREFIX, TokenDigest};
@@ -173,7 +175,9 @@ impl State {
             let jobs =
                 self.index.find(index::Key::Partition(partition.id), phase).filter_map(|id| self.job(id));
             jobs.filter(|job| {
-                job.partitions().len() == 1 || job.partitions().first() == Some(&partition.def.name)
+                job.start.is_some()
+                    || job.partitions().len() == 1
+                    || job.partitions().first() == Some(&partition.def.name)
             })
         })
     }

@@ -16,6 +16,8 @@ pub struct Node {
     /// Unset until an agent that runs real jobs has been in touch.
     pub powers: Option<pb::Powers>,
     pub used: Amount,
+    /// How many of its jobs are completing.
+    pub completing: u32,
     pub claims: Arc<Claims>,
 }
 

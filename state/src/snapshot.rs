@@ -1,11 +1,15 @@
 //! The state as a stream of records, and back.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_proto::{self as pb, record::Kind};
 
+use crate::content::{self, Contents};
+use crate::index::Index;
+use crate::spec::shared_user;
 use crate::{
-    Array, ArrayPart, Digest, Job, JobContent, JobId, NodeId, Policy, Site, State, TaskSet, Tasks, Time,
+    Array, ArrayPart, Digest, Job, JobContent, JobId, NodeId, Policy, Site, Spec, State, TaskSet, Tasks, Time,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -81,6 +85,9 @@ impl State {
 pub struct Restore {
     state: State,
     has_counters: bool,
+    /// Of the last record of each array, for the next to share.
+    specs: BTreeMap<JobId, Arc<Spec>>,
+    contents: Vec<(content::Key, Arc<[u8]>)>,
 }
 
 impl Restore {
@@ -109,8 +116,8 @@ impl Restore {
                 node.drain = record.drain.map(Arc::new);
                 node.powers = record.powers;
             }),
-            Kind::Content(content) => {
-                state.contents.insert(content.uid, Digest::of(&content.data), &content.data)
+            Kind::Content(pb::ContentRecord { uid, data }) => {
+                self.contents.push(((uid, Digest::of(&data)), data[..].into()));
             }
             Kind::Roster(record) => state.roster = crate::Roster::restore(record),
             Kind::Reservation(reservation) => state.add_reservation(reservation),
@@ -135,21 +142,37 @@ impl Restore {
 
     fn add_job(&mut self, mut job: Job) -> Result<(), CorruptRecord> {
         let state = &mut self.state;
-        if job.content.digests().iter().any(|&digest| !state.contents.has(job.owner.uid, digest)) {
-            return Err(CorruptRecord("a job without its script or environment"));
-        }
         if job.array.as_ref().is_some_and(|part| state.array(part.id).is_none()) {
             return Err(CorruptRecord("a task without its array"));
         }
-        job.owner = state.shared_user(&job.owner);
-        job.spec = Arc::unwrap_or_clone(job.spec).into_shared();
-        state.store(job);
+        job.owner = shared_user(job.owner);
+        job.spec = match self.specs.get(&job.origin()) {
+            Some(last) if *last == job.spec => last.clone(),
+            _ => Arc::unwrap_or_clone(job.spec).into_shared(),
+        };
+        self.specs.extend(job.array.as_ref().map(|part| (part.id, job.spec.clone())));
+        state.file(job.id, Some(job.into()));
         state.tally.take_changed();
         Ok(())
     }
 
     pub fn finish(self) -> Result<State, CorruptRecord> {
-        self.has_counters.then_some(self.state).ok_or(CorruptRecord("no counters"))
+        let Self { mut state, has_counters, contents, .. } = self;
+        let (site, all) = (state.site.clone(), state.jobs.clone());
+        let jobs = || all.values().map(Arc::as_ref);
+        let (mut index, mut stored) = (Index::default(), None);
+        // Beside each other, since a controller that restarts waits for all three.
+        std::thread::scope(|scope| {
+            scope.spawn(|| index = Index::of(&site, jobs()));
+            scope.spawn(|| {
+                let references = |job: &Job| job.content.digests().map(|digest| (job.owner.uid, digest));
+                stored = Contents::of(contents, jobs().flat_map(references));
+            });
+            state.rebuild_queues();
+        });
+        state.index = index;
+        state.contents = stored.ok_or(CorruptRecord("a job without its script or environment"))?;
+        has_counters.then_some(state).ok_or(CorruptRecord("no counters"))
     }
 }
 
@@ -163,7 +186,7 @@ impl From<&Job> for pb::Job {
         Self {
             id: job.id.0,
             owner: Some(job.owner.as_ref().clone()),
-            spec: Some(job.spec.as_ref().clone()),
+            spec: Some(job.spec.as_ref().into()),
             state: job.state.into(),
             hold: job.hold.into(),
             dependencies: job.dependencies.as_deref().cloned(),
@@ -204,7 +227,7 @@ impl TryFrom<pb::Job> for Job {
         Ok(Self {
             id: JobId(job.id),
             owner: Arc::new(job.owner.ok_or(CorruptRecord("a job without an owner"))?),
-            spec: Arc::new(job.spec.ok_or(CorruptRecord("a job without a specification"))?),
+            spec: Spec::from(job.spec.ok_or(CorruptRecord("a job without a specification"))?).into(),
             state: job.state.try_into().map_err(|_| CorruptRecord("an unknown job state"))?,
             hold: job.hold.try_into().map_err(|_| CorruptRecord("an unknown kind of hold"))?,
             dependencies: job.dependencies.map(Arc::new),

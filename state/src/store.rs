@@ -24,25 +24,30 @@ impl State {
     fn swap(&mut self, id: JobId, new: Option<Arc<Job>>) {
         let array = new.as_ref().or(self.job(id)).and_then(|job| job.array.as_ref()).map(|part| part.id);
         self.offered(id, array).for_each(|job| self.queues.remove(&self.site, &self.policy, &job));
+        let old = self.file(id, new.clone());
+        self.index.update(&self.site, old.as_deref(), new.as_deref());
+        self.update_references(old.as_deref(), new.as_deref());
+        self.offered(id, array).for_each(|job| self.queues.insert(&self.site, &self.policy, &job));
+    }
 
-        let old = match &new {
+    /// All of a change but the queues, the index and the contents' references, which a restored state
+    /// builds in bulk. Returns the record that was there.
+    pub(crate) fn file(&mut self, id: JobId, new: Option<Arc<Job>>) -> Option<Arc<Job>> {
+        let replaced = match &new {
             Some(job) => self.jobs.insert(id, job.clone()),
             None => self.jobs.remove(&id),
         };
-        self.tally.update(old.as_deref(), new.as_ref());
-        let (old, new) = (old.as_deref(), new.as_deref());
-        self.index.update(&self.site, old, new);
+        self.tally.update(replaced.as_deref(), new.as_ref());
+        let (old, new) = (replaced.as_deref(), new.as_deref());
         update_watchers(&mut self.watchers, old, new);
         self.update_timer(old, new);
         self.update_load(old, new);
         self.policy.update(&self.site, old, new);
-        self.update_references(old, new);
-        self.update_array(array, old, new);
+        self.update_array(old, new);
         let unfinished =
             |job: Option<&Job>| job.filter(|job| job.phase() != Phase::Ended).map_or(0, Job::count);
         self.unfinished = self.unfinished + unfinished(new) - unfinished(old);
-
-        self.offered(id, array).for_each(|job| self.queues.insert(&self.site, &self.policy, &job));
+        replaced
     }
 
     /// The record in the queues that a change to record `id` may move.
@@ -69,13 +74,29 @@ impl State {
         self.queues.reprioritize(&self.site, &self.policy);
     }
 
-    /// After a change to accounts, QOS, limits or partitions.
+    /// Whether the record itself belongs in the queues.
+    fn is_offered(&self, job: &Job) -> bool {
+        job.firm.is_none() && self.is_in_line(job)
+    }
+
+    /// Comes before a change to the policy or the site that concerns the job, as `queue_again` comes after.
+    pub(crate) fn unqueue(&mut self, job: &Job) {
+        if self.is_offered(job) {
+            self.queues.remove(&self.site, &self.policy, job);
+        }
+    }
+
+    pub(crate) fn queue_again(&mut self, job: &Job) {
+        if self.is_offered(job) {
+            self.queues.insert(&self.site, &self.policy, job);
+        }
+    }
+
+    /// After a change that concerns every job.
     pub(crate) fn rebuild_queues(&mut self) {
         let mut queues = self.queues.emptied();
-        for job in self.jobs.values().filter(|job| job.is_eligible()) {
-            let array = job.array.as_ref().map(|part| part.id);
-            self.offered(job.id, array).for_each(|job| queues.insert(&self.site, &self.policy, &job));
-        }
+        let offered = self.jobs().map(Arc::as_ref).filter(|job| self.is_offered(job));
+        queues.refill(&self.site, &self.policy, offered);
         self.queues = queues;
     }
 
@@ -146,7 +167,8 @@ impl State {
         };
     }
 
-    fn update_array(&mut self, id: Option<JobId>, old: Option<&Job>, new: Option<&Job>) {
+    fn update_array(&mut self, old: Option<&Job>, new: Option<&Job>) {
+        let id = new.or(old).and_then(|job| job.array.as_ref()).map(|part| part.id);
         let Some((id, array)) = id.and_then(|id| Some((id, self.arrays.get_mut(&id)?))) else { return };
         if let Some((job, part)) = old.and_then(|job| Some((job, job.array.as_ref()?))) {
             array.leave(job, &part.tasks);

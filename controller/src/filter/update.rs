@@ -54,11 +54,8 @@ fn describe(state: &State, job: &Job, request: pb::JobRequest) -> Description {
 }
 
 fn record(state: &State, job: &Job) -> Description {
-    let mut record = describe(
-        state,
-        job,
-        pb::JobRequest { spec: Some(pb::JobSpec::clone(&job.spec)), ..Default::default() },
-    );
+    let mut record =
+        describe(state, job, pb::JobRequest { spec: Some(job.spec.as_ref().into()), ..Default::default() });
     (record.state, record.nice) = (Some(job.state), Some(job.spec.nice));
     record
 }

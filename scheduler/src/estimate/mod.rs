@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
 use berth_proto::{DependencyKind, DependencyState, Hold};
-use berth_state::{Claimant, Job, JobId, Line, Phase, Rank, State, Time};
+use berth_state::{Claimant, Job, JobId, Line, Phase, Rank, State, Time, warmed};
 
 use self::pools::{Demand, Gate, Pools};
 use crate::Replay;
@@ -132,7 +132,9 @@ impl<'a> Tail<'a> {
         // Looking up each job would cost more than all the rest, so one walk finds those that their tickets
         // do not describe.
         let (mut special, mut waiting) = (HashMap::new(), Vec::new());
-        for job in state.jobs().filter(|job| job.phase() == Phase::Pending && job.hold == Hold::None) {
+        let all = Vec::from_iter(state.jobs());
+        let all = warmed(&all, |job| job.warm()).copied();
+        for job in all.filter(|job| job.phase() == Phase::Pending && job.hold == Hold::None) {
             let has_one_shape = job.spec.partitions.len() == 1 && job.resources().features.is_empty();
             if !state.is_in_line(job) {
                 waiting.push(job);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use berth_proto::{self as pb, change, command::Action, content, memory::Kind};
 use berth_slurm::values::format_memory;
-use berth_state::{Job, JobId, Reason};
+use berth_state::{Job, JobId, Reason, Spec};
 
 use super::Explainer;
 use super::census::{View, overlooked};
@@ -23,7 +23,7 @@ const SMALLEST_MEMORY_MB: u64 = 100;
 const MAX_PARTITIONS_TRIED: usize = 3;
 
 struct Candidate {
-    spec: pb::JobSpec,
+    spec: Spec,
     option: String,
     /// The same change, where `scontrol update` can make it.
     update: Option<(String, pb::UpdateJobs)>,
@@ -63,14 +63,14 @@ impl Explainer<'_> {
 }
 
 impl Finder<'_> {
-    fn changed(&self, change: impl FnOnce(&mut pb::JobSpec)) -> pb::JobSpec {
-        let mut spec = pb::JobSpec::clone(&self.job.spec);
+    fn changed(&self, change: impl FnOnce(&mut Spec)) -> Spec {
+        let mut spec = Spec::clone(&self.job.spec);
         change(&mut spec);
         spec
     }
 
     /// Whether the job has room and is within its limits now, if it asks for this instead.
-    fn has_room(&self, spec: pb::JobSpec) -> bool {
+    fn has_room(&self, spec: Spec) -> bool {
         let (state, site, now) = (self.explainer.state, self.explainer.state.site(), self.explainer.now);
         let job = Job { spec: Arc::new(spec), ..self.job.clone() };
         job.shapes(site).into_iter().any(|shape| {
@@ -87,11 +87,7 @@ impl Finder<'_> {
     }
 
     /// The largest value that gives the job room, and the specification with it.
-    fn largest(
-        &self,
-        range: RangeInclusive<u64>,
-        set: impl Fn(&mut pb::JobSpec, u64),
-    ) -> Option<(u64, pb::JobSpec)> {
+    fn largest(&self, range: RangeInclusive<u64>, set: impl Fn(&mut Spec, u64)) -> Option<(u64, Spec)> {
         let with = |value| self.changed(|spec| set(spec, value));
         let (mut least, mut most) = range.into_inner();
         (least <= most && self.has_room(with(least))).then_some(())?;
@@ -181,7 +177,7 @@ impl Finder<'_> {
             && sandbox.started(self.job.origin()).is_some()
     }
 
-    fn starts_if_resubmitted(&self, spec: pb::JobSpec) -> bool {
+    fn starts_if_resubmitted(&self, spec: Spec) -> bool {
         let tasks =
             self.job.array.iter().flat_map(|part| part.tasks.to_set().runs().collect::<Vec<_>>()).collect();
         let jobs = vec![pb::JobRef { id: self.job.origin().0, tasks }];
@@ -189,7 +185,7 @@ impl Finder<'_> {
         let kind = Some(change::Kind::Cancel(pb::JobFilter { jobs, ..Default::default() }));
         sandbox.request(Action::Change(pb::Change { kind }));
         let script = Some(pb::Content { kind: Some(content::Kind::Data("#!".into())) });
-        let request = Some(pb::JobRequest { spec: Some(spec), ..Default::default() });
+        let request = Some(pb::JobRequest { spec: Some((&spec).into()), ..Default::default() });
         let reply = sandbox.request(Action::Enqueue(pb::Enqueue { request, script, ..Default::default() }));
         reply.refusals.is_empty() && sandbox.started(JobId(reply.job)).is_some()
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use berth_proto::{self as pb, Per, UNLIMITED};
 use berth_state::{
-    Claim, Fit, GPU, Holder, Job, JobId, LicenseId, Line, NodeId, Phase, Sharing, Ticket, Time, Tres,
+    Claim, Fit, GPU, Holder, Job, LicenseId, Line, NodeId, Phase, Sharing, Ticket, Time, Tres,
 };
 
 use super::census::{Cause, Census, View};
@@ -278,16 +278,21 @@ impl Explainer<'_> {
         let is_here = |other: &&std::sync::Arc<Job>| {
             other.firm.as_ref().is_some_and(|firm| firm.partition == self.partition_name(fit))
         };
-        let mut ahead: BTreeSet<JobId> = state.firm_jobs().filter(is_here).map(|other| other.id).collect();
+        let mut ahead =
+            Vec::from_iter(state.firm_jobs().filter(is_here).map(|other| (other.id, other.origin())));
         for queue in rivals() {
             for head in queues.heads(queue, false).take_while(|head| head.rank < rank) {
                 let tickets = queues.tickets(queue, head.line);
-                ahead.extend(
-                    tickets.take_while(|&ticket| head.rank_of(site, policy, ticket) < rank).map(|t| t.job),
-                );
+                let better = tickets.take_while(|&ticket| head.rank_of(site, policy, ticket) < rank);
+                ahead.extend(better.map(|ticket| (ticket.job, ticket.origin)));
             }
         }
-        let ahead: u64 = ahead.into_iter().filter_map(|id| state.job(id)).map(|other| other.count()).sum();
+        ahead.sort_unstable();
+        ahead.dedup();
+        // Only an array's record is worth looking up.
+        let count_of =
+            |(id, origin)| state.array(origin).and_then(|_| state.job(id)).map_or(1, |job| job.count());
+        let ahead: u64 = ahead.into_iter().map(count_of).sum();
         if ahead > 0 {
             story.say(format!(
                 "{} {} ahead of it in the partition.",

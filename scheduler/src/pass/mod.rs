@@ -12,9 +12,10 @@ mod start;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashSet};
+use std::sync::Arc;
 
 use berth_proto::command::Action;
-use berth_state::{Mark, PartitionId, Queue, Release, State, Time};
+use berth_state::{Mark, PartitionId, Queue, Rank, Release, State, Time};
 
 use self::offer::{Contender, Offer};
 use crate::search::{Promise, promises};
@@ -91,7 +92,7 @@ pub fn schedule(ledger: &mut impl Ledger, now: Time, seen: &mut Seen) -> Result<
 }
 
 /// Jobs compete for firm reservations within a partition, and there apart within each advance reservation.
-type Lane = (PartitionId, String);
+type Lane = (PartitionId, Arc<str>);
 
 struct Pass<'a, L> {
     ledger: &'a mut L,
@@ -143,7 +144,10 @@ impl<'a, L: Ledger> Pass<'a, L> {
             let Some(job) = state.job(promise.job) else { continue };
             let partition = job.firm.as_ref().and_then(|firm| state.site().partition_named(&firm.partition));
             if let Some(partition) = partition {
-                self.lanes.entry((partition.id, job.spec.reservation.clone())).or_default().push(promise);
+                self.lanes
+                    .entry((partition.id, job.spec.reservation.as_str().into()))
+                    .or_default()
+                    .push(promise);
             }
         }
     }
@@ -192,28 +196,38 @@ impl<'a, L: Ledger> Pass<'a, L> {
     }
 
     fn serve(&mut self, tier: u32) -> Result<(), Interrupted> {
-        let queues: Vec<_> =
-            self.state().queues().iter().filter(|queue| self.needs_a_look(queue, tier)).cloned().collect();
-        let (mut contenders, mut best) = (Vec::new(), Vec::new());
-        for queue in queues {
-            let mut contender = Contender::new(self.may_fit(&queue), queue);
-            if let Some(offer) = self.next_offer(&mut contender) {
-                best.push(Reverse((offer.rank, contenders.len())));
-                contenders.push(contender);
+        let all = self.state().queues().clone();
+        // A job that ranks the same in several shapes gets the first of them.
+        let mut queues = Vec::from_iter(all.iter().zip(0_usize..));
+        queues.retain(|(queue, _)| {
+            self.needs_a_look(queue, tier) && (self.may_fit(queue) || self.may_wait(queue))
+        });
+        // No offer ranks ahead of its shape's first job. So a shape is looked at only once those ahead of it
+        // have had their turn, by when there is seldom any room left to look for.
+        queues.sort_unstable_by_key(|(queue, _)| Reverse(queue.first));
+        let (mut contenders, mut best) = (Vec::new(), BinaryHeap::<Reverse<(Rank, usize, usize)>>::new());
+        loop {
+            let bound = best.peek().map(|&Reverse((bound, ..))| bound);
+            if let Some((queue, place)) =
+                queues.pop_if(|(queue, _)| bound.is_none_or(|bound| queue.first <= bound))
+            {
+                let mut contender = Contender::new(self.may_fit(queue), queue.clone());
+                if let Some(offer) = self.next_offer(&mut contender) {
+                    best.push(Reverse((offer.rank, place, contenders.len())));
+                    contenders.push(contender);
+                }
+                continue;
             }
-        }
-        // A shape's offers only get worse as the pass goes on, so an old rank is still a bound.
-        let mut best = BinaryHeap::from(best);
-        while let Some(Reverse((bound, at))) = best.pop() {
+            // A shape's offers only get worse as the pass goes on, so an old rank is still a bound.
+            let Some(Reverse((bound, place, at))) = best.pop() else { return Ok(()) };
             let contender = &mut contenders[at];
             let Some(offer) = self.next_offer(contender) else { continue };
             let rank = offer.rank;
             if rank <= bound {
                 self.accept(contender, offer)?;
             }
-            best.push(Reverse((rank, at)));
+            best.push(Reverse((rank, place, at)));
         }
-        Ok(())
     }
 
     /// Acts on an offer, or else narrows what the shape offers, so that the pass always moves on.

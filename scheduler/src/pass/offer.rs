@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use berth_proto::Backfill;
-use berth_state::{Head, JobId, Line, Queue, Rank};
+use berth_state::{Class, Head, JobId, Line, Queue, Rank, Shape};
 
 use super::{Ledger, Pass};
 use crate::search::{Search, fits_at_all, overlooked_by};
@@ -90,18 +90,30 @@ impl<L: Ledger> Pass<'_, L> {
         Some(Offer { rank: head.rank, head: *head, may_reserve: false, may_preempt: false, displaces })
     }
 
+    fn may_reserve_in(&self, shape: &Shape, class: Class) -> bool {
+        let held = self.lane(shape);
+        held.len() < self.state().site().settings.firm_reservations as usize
+            || held.first().is_some_and(|weakest| weakest.yields_to(class))
+    }
+
+    fn may_preempt_in(&self, shape: &Shape) -> bool {
+        let state = self.state();
+        state.policy().preempts_at_all(state.site()) && self.lane(shape).len() < super::preempt::MAX_WAITING
+    }
+
+    /// False if the shape's jobs can do nothing but start now.
+    pub(super) fn may_wait(&self, queue: &Queue) -> bool {
+        self.may_reserve_in(&queue.fit.shape, queue.top_class) || self.may_preempt_in(&queue.fit.shape)
+    }
+
     /// The first job, if it need not make do with the gaps in the plan.
     fn front(&self, contender: &Contender) -> Option<Offer> {
         let (state, shape) = (self.state(), &contender.queue.fit.shape);
         if contender.is_unplannable {
             return None;
         }
-        let held = self.lane(shape);
-        let has_vacancy = held.len() < state.site().settings.firm_reservations as usize;
-        let may_reserve =
-            |head: &Head| has_vacancy || held.first().is_some_and(|weakest| weakest.yields_to(head.class));
-        let preempts =
-            state.policy().preempts_at_all(state.site()) && held.len() < super::preempt::MAX_WAITING;
+        self.may_wait(&contender.queue).then_some(())?;
+        let preempts = self.may_preempt_in(shape);
         let may_preempt = |head: &Head| {
             preempts
                 && !contender.has_no_victims.contains(&head.line)
@@ -109,7 +121,8 @@ impl<L: Ledger> Pass<'_, L> {
         };
         let mut is_first = true;
         for head in state.queues().heads(&contender.queue, false) {
-            let (may_reserve, may_preempt) = (is_first && may_reserve(head), may_preempt(head));
+            let (may_reserve, may_preempt) =
+                (is_first && self.may_reserve_in(shape, head.class), may_preempt(head));
             if !may_reserve && !may_preempt {
                 // The first job that may not reserve speaks for those behind it.
                 is_first = false;

@@ -71,7 +71,7 @@ impl Search<'_> {
             fit.shape.min_nodes == 1 && fit.shape.takes_any_node() && fit.shape.licenses.is_empty();
         let (mut changes, mut points) = (Vec::new(), Vec::new());
         for (position, &node) in nodes.iter().enumerate().filter(|&(_, &node)| fit.suits(site, node)) {
-            self.on_node(node, |timeline| {
+            self.on_node(node, Time::NEVER, |timeline| {
                 timeline.turning_points(span_ms, &mut points);
                 let mut last = Room::default();
                 for &at in &points {

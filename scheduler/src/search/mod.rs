@@ -99,10 +99,10 @@ impl<'a> Search<'a> {
         self.viewer.inside.map_or(end, |inside| end.min(Time(inside.end_ms)))
     }
 
-    fn on_node<T>(&self, node: NodeId, read: impl FnOnce(&Timeline) -> T) -> Option<T> {
+    fn on_node<T>(&self, node: NodeId, last: Time, read: impl FnOnce(&Timeline) -> T) -> Option<T> {
         let claims = &self.state.node(node).filter(|node| node.takes_jobs())?.claims;
         let mut timeline = self.timeline.borrow_mut();
-        timeline.draw(self.state.site().capacity(node), claims, &self.viewer);
+        timeline.draw_through(last, self.state.site().capacity(node), claims, &self.viewer);
         Some(read(&timeline))
     }
 
@@ -119,7 +119,8 @@ impl<'a> Search<'a> {
 
     /// What the job could have of a node for all of that time.
     pub fn free_over(&self, node: NodeId, from: Time, until: Time) -> Amount {
-        self.on_node(node, |timeline| timeline.free_over(from, until)).unwrap_or_default()
+        let last = until.max(from).max(self.viewer.now);
+        self.on_node(node, last, |timeline| timeline.free_over(from, until)).unwrap_or_default()
     }
 
     /// A licence of which too few are free for all of that time.

@@ -91,8 +91,13 @@ impl Viewer<'_> {
 
 impl Timeline {
     pub fn draw(&mut self, total: Amount, claims: &Claims, viewer: &Viewer) {
+        self.draw_through(Time::NEVER, total, claims, viewer);
+    }
+
+    /// Leaves out what happens after `last`.
+    pub fn draw_through(&mut self, last: Time, total: Amount, claims: &Claims, viewer: &Viewer) {
         let mut taken = [Amount::default(); 2];
-        self.gather(total, claims, viewer, &mut taken);
+        self.gather(last, total, claims, viewer, &mut taken);
         let own = viewer.inside.map(|own| {
             let is_own =
                 |claim: &&Claim| matches!(&claim.holder, Holder::Reservation(name) if **name == *own.name);
@@ -134,14 +139,21 @@ impl Timeline {
     }
 
     /// Adds up what is taken now, and lists when that changes.
-    fn gather(&mut self, total: Amount, claims: &Claims, viewer: &Viewer, taken: &mut [Amount; 2]) {
+    fn gather(
+        &mut self,
+        last: Time,
+        total: Amount,
+        claims: &Claims,
+        viewer: &Viewer,
+        taken: &mut [Amount; 2],
+    ) {
         self.edges.clear();
         let all = claims
             .running
             .iter()
             .map(|claim| (claim, true))
             .chain(claims.promised.iter().map(|claim| (claim, false)));
-        for (claim, is_running) in all {
+        for (claim, is_running) in all.filter(|(claim, _)| claim.from <= last) {
             let Some((from, until, amount, is_inside)) = viewer.sees(claim, is_running, total, claims) else {
                 continue;
             };
@@ -154,7 +166,7 @@ impl Timeline {
                 taken[..=usize::from(is_inside)].iter_mut().for_each(|sum| *sum = *sum + amount);
             }
             // A job with no time limit ends some day, which `Time::NEVER` stands for. A reservation need not.
-            if until != Time::NEVER || claim.job().is_some() {
+            if until <= last && (until != Time::NEVER || claim.job().is_some()) {
                 self.edges.push(Edge { at: until, begins: false, is_inside, amount });
             }
         }

@@ -1,6 +1,6 @@
 //! Nodes as a row of a listing: one node, a partition's, or those that agree in `sinfo`'s columns.
 
-use berth_proto::{self as pb, JobState, NodeCondition};
+use berth_proto::{self as pb, NodeCondition};
 use berth_state::{Amount, Claim, GPU, Holder, Node, NodeId, Partition, State, Time, Tres};
 
 use super::Value;
@@ -45,7 +45,7 @@ impl NodeState {
             used if used < state.site().capacity(id).cpus => Base::Mixed,
             _ => Base::Allocated,
         };
-        let completing = node.used.cpus > 0 && state.jobs_on(id).any(|job| job.state == JobState::Completing);
+        let completing = node.used.cpus > 0 && node.completing > 0;
         let covering = || {
             let covers = move |claim: &&Claim| {
                 (claim.from..claim.until).contains(&now)

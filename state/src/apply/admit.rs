@@ -7,11 +7,11 @@ use prost::Message;
 
 use super::Step;
 use crate::access::Actor;
-use crate::index::Key;
 use crate::refusal::invalid;
 use crate::resources::licenses;
+use crate::spec::shared_user;
 use crate::{
-    Amount, Array, ArrayPart, Digest, Fit, GPU, Job, JobContent, JobId, NodeId, Partition, Phase, Shape,
+    Amount, Array, ArrayPart, Digest, Fit, GPU, Job, JobContent, JobId, NodeId, Partition, Shape, Spec,
     State, TaskSet, Tasks,
 };
 
@@ -22,10 +22,15 @@ const MAX_SPEC_BYTES: usize = 1 << 20;
 const MAX_NAME_BYTES: usize = 1024;
 
 /// Every task of an array takes its options and dependencies into the history.
-pub(super) fn admit_copies(bytes: usize, tasks: u64) -> Result<(), Refusal> {
+pub(super) fn admit_copies(
+    spec: &Spec,
+    dependencies: Option<&pb::Dependencies>,
+    tasks: u64,
+) -> Result<(), Refusal> {
     const FREE_BYTES: usize = 2048;
     const MAX_EXTRA_BYTES: u64 = 256 << 20;
-    if (bytes.saturating_sub(FREE_BYTES) as u64).saturating_mul(tasks) <= MAX_EXTRA_BYTES {
+    let bytes = || pb::JobSpec::from(spec).encoded_len() + dependencies.map_or(0, Message::encoded_len);
+    if tasks == 1 || (bytes().saturating_sub(FREE_BYTES) as u64).saturating_mul(tasks) <= MAX_EXTRA_BYTES {
         return Ok(());
     }
     let most = FREE_BYTES as u64 + MAX_EXTRA_BYTES / tasks;
@@ -34,7 +39,7 @@ pub(super) fn admit_copies(bytes: usize, tasks: u64) -> Result<(), Refusal> {
 
 impl State {
     /// Checks a specification, after filling in what it leaves to the site.
-    pub(super) fn admit(&self, owner: &pb::User, spec: &mut pb::JobSpec) -> Result<(), Refusal> {
+    pub(super) fn admit(&self, owner: &pb::User, spec: pb::JobSpec) -> Result<Spec, Refusal> {
         if spec.encoded_len() > MAX_SPEC_BYTES {
             return Err(invalid(format!(
                 "a job's options and arguments may take {MAX_SPEC_BYTES} bytes at most"
@@ -46,6 +51,7 @@ impl State {
             )));
         }
         spec.mail.as_deref().map(super::mail::check).transpose()?;
+        let mut spec = Spec::from(spec);
         if let Some(inside) = self.reservation(&spec.reservation).filter(|_| spec.partitions.is_empty()) {
             spec.partitions.extend(Some(inside.partition.clone()).filter(|name| !name.is_empty()));
         }
@@ -53,7 +59,7 @@ impl State {
         spec.partitions = partitions.iter().map(|partition| partition.def.name.clone()).collect();
         let (settings, first) = (&self.site.settings, partitions.first().map(|partition| &partition.def));
         if let Some(first) = partitions.first() {
-            self.policy.fill_in(&self.site, owner, spec, first);
+            self.policy.fill_in(&self.site, owner, &mut spec, first);
         }
         // Nobody would be waiting for an allocation's second attempt.
         spec.requeue = Some(spec.requeue.unwrap_or(settings.requeue_by_default) && spec.client.is_none());
@@ -82,8 +88,8 @@ impl State {
         // One partition that can run the job is enough.
         let mut refusal = None;
         for partition in partitions {
-            match self.admit_to(partition, owner, spec) {
-                Ok(()) => return Ok(()),
+            match self.admit_to(partition, owner, &spec) {
+                Ok(()) => return Ok(spec),
                 Err(why) => refusal = refusal.or(Some(why)),
             }
         }
@@ -121,7 +127,7 @@ impl State {
         refusal.filter(|_| partitions.is_empty()).map_or(Ok(partitions), Err)
     }
 
-    fn admit_to(&self, partition: &Partition, owner: &pb::User, spec: &pb::JobSpec) -> Result<(), Refusal> {
+    fn admit_to(&self, partition: &Partition, owner: &pb::User, spec: &Spec) -> Result<(), Refusal> {
         let (site, name) = (self.site(), &partition.def.name);
         if !partition.takes_jobs() {
             return Err(Refusal::new(Cause::PartitionClosed, format!("partition {name} takes no new jobs")));
@@ -241,20 +247,12 @@ impl State {
         }
         Ok(pieces)
     }
-
-    /// Shares one copy of a user, whose list of groups can be long, among that user's jobs.
-    pub(crate) fn shared_user(&self, user: &pb::User) -> Arc<pb::User> {
-        let latest =
-            Phase::ALL.into_iter().find_map(|phase| self.index.find(Key::User(user.uid), phase).next_back());
-        let owner = latest.and_then(|id| self.job(id)).map(|job| &job.owner);
-        owner.filter(|owner| owner.as_ref() == user).cloned().unwrap_or_else(|| Arc::new(user.clone()))
-    }
 }
 
 impl Step<'_> {
     pub(super) fn enqueue(&mut self, actor: &Actor, enqueue: &pb::Enqueue) -> Result<JobId, Refusal> {
         let request = enqueue.request.as_ref().ok_or_else(|| invalid("the submission describes no job"))?;
-        let mut spec = request.spec.clone().unwrap_or_default();
+        let spec = request.spec.clone().unwrap_or_default();
         if !actor.may_own_jobs {
             return Err(Refusal::new(
                 Cause::Denied,
@@ -271,15 +269,12 @@ impl Step<'_> {
             return Err(invalid("the job's options, dependencies and array indexes take over 2 MiB"));
         }
         let (state, uid) = (&mut *self.state, actor.user.uid);
-        state.admit(actor.user, &mut spec)?;
+        let spec = state.admit(actor.user, spec)?;
         state.admit_deadline(&spec)?;
         let tasks = state.admit_array(&request.tasks)?;
         let (unfinished, limit) = (state.unfinished, state.site.settings.max_jobs);
         let count = tasks.as_ref().map_or(1, TaskSet::len);
-        admit_copies(
-            spec.encoded_len() + request.dependencies.as_ref().map_or(0, Message::encoded_len),
-            count,
-        )?;
+        admit_copies(&spec, request.dependencies.as_ref(), count)?;
         state.policy.admit_count(&state.site, actor.user, &spec, count, None)?;
         if unfinished + count > limit {
             let detail = format!("the cluster holds {unfinished} unfinished jobs, and allows {limit}");
@@ -298,7 +293,7 @@ impl Step<'_> {
         }
         let job = Job {
             id,
-            owner: state.shared_user(actor.user),
+            owner: shared_user(actor.user.clone().into()),
             spec: spec.into_shared(),
             state: JobState::Pending,
             hold: match (request.hold, request.held_by_site) {

@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use berth_proto::{self as pb, Cause, Hold, JobState, Refusal, change::Kind};
-use prost::Message;
 
 use super::admit::admit_copies;
 use super::{Event, Step, unknown_action};
 use crate::access::Actor;
 use crate::select::MAX_PIECES;
-use crate::{Job, JobId, Matcher, Phase, State, TaskSet, UNFINISHED, check_references};
+use crate::{Job, JobId, Matcher, Phase, Spec, State, TaskSet, UNFINISHED, check_references};
 
 /// A record, and those of its tasks that were named if not all were.
 type Target = (Arc<Job>, Option<TaskSet>);
@@ -227,7 +226,7 @@ impl Step<'_> {
         // Of an array, the tasks that can take the update do. If none can, nothing changes.
         let (mut accepted, mut refusal) = (Vec::new(), None);
         // Tasks that shared a specification go on sharing it.
-        let mut last: Option<(Arc<Job>, Arc<pb::JobSpec>)> = None;
+        let mut last: Option<(Arc<Job>, Arc<Spec>)> = None;
         let count = targets.iter().map(|(job, _)| job.count()).sum();
         for target in targets {
             let job = &target.0;
@@ -236,11 +235,8 @@ impl Step<'_> {
                 .filter(|(other, _)| Arc::ptr_eq(&other.spec, &job.spec) && other.state == job.state);
             let fresh = || {
                 let spec = self.state.updated(actor, job, update)?;
-                admit_copies(
-                    spec.encoded_len() + dependencies.as_ref().map_or(0, |list| list.encoded_len()),
-                    count,
-                )?;
-                Ok::<_, Refusal>(Arc::new(spec))
+                admit_copies(&spec, dependencies.as_deref(), count)?;
+                Ok::<_, Refusal>(spec.into_shared())
             };
             match same.map_or_else(fresh, |(_, spec)| Ok(spec.clone())) {
                 Ok(spec) => {

@@ -61,8 +61,7 @@ impl Step<'_> {
             }
             def.default_time_s = def.default_time_s.min(Some(def.max_time_s));
         }
-        self.state.set_site(Site::new(site)?);
-        self.state.follow_site();
+        self.state.change_partitions(Site::new(site)?);
         Ok(())
     }
 

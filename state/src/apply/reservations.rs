@@ -6,7 +6,7 @@ use berth_proto::{self as pb, Cause, Refusal};
 
 use super::Step;
 use crate::access::Actor;
-use crate::{Amount, Job, NodeId, Phase, Reason, State, Time};
+use crate::{Amount, Job, NodeId, Phase, Reason, Spec, State, Time};
 
 const MAX_RESERVATIONS: usize = 10_000;
 const MAX_NAME_BYTES: usize = 256;
@@ -82,7 +82,7 @@ impl State {
     pub(super) fn admit_reservation(
         &self,
         owner: &pb::User,
-        spec: &pb::JobSpec,
+        spec: &Spec,
     ) -> Result<Option<&pb::Reservation>, Refusal> {
         let name = &spec.reservation;
         if name.is_empty() {

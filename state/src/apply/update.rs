@@ -6,7 +6,7 @@ use std::sync::Arc;
 use berth_proto::{self as pb, Cause, DependencyKind, JobState, Per, Refusal, ResourceField, UNLIMITED};
 
 use crate::access::Actor;
-use crate::{Job, State, TaskSet, Time};
+use crate::{Job, Spec, State, TaskSet, Time};
 
 /// Whether the update changes what only a pending job may change.
 fn is_for_pending(update: &pb::UpdateJobs) -> bool {
@@ -83,12 +83,7 @@ fn mail(mut mail: Option<pb::Mail>, update: &pb::UpdateJobs) -> Option<pb::Mail>
 
 impl State {
     /// The job's specification after an update.
-    pub(super) fn updated(
-        &self,
-        actor: &Actor,
-        job: &Job,
-        update: &pb::UpdateJobs,
-    ) -> Result<pb::JobSpec, Refusal> {
+    pub(super) fn updated(&self, actor: &Actor, job: &Job, update: &pb::UpdateJobs) -> Result<Spec, Refusal> {
         let old = job.spec.as_ref();
         if job.state != JobState::Pending && is_for_pending(update) {
             return Err(Refusal::new(Cause::NotPending, "that cannot change once the job has started"));
@@ -97,7 +92,7 @@ impl State {
             actor.require_operator("set a priority")?;
         }
         let time_limit_s = time_limit_s(old.time_limit_s, update)?;
-        let mut spec = pb::JobSpec {
+        let spec = pb::JobSpec {
             name: update.name.as_ref().unwrap_or(&old.name).clone(),
             partitions: if update.partitions.is_empty() { &old.partitions } else { &update.partitions }
                 .clone(),
@@ -115,13 +110,13 @@ impl State {
             wckey: update.wckey.as_ref().unwrap_or(&old.wckey).clone(),
             process: old.process.as_ref().map(|old| process(old, update).into()),
             mail: mail(old.mail.as_deref().cloned(), update).map(Into::into),
-            ..old.clone()
+            ..old.into()
         };
         // A job reads and writes as its owner, so whoever chooses its files acts with the owner's rights.
         if spec.process != old.process && actor.user.uid != job.owner.uid {
             actor.require_administrator("change the files of another user's job")?;
         }
-        self.admit(&job.owner, &mut spec)?;
+        let spec = self.admit(&job.owner, spec)?;
         if job.state == JobState::Pending {
             self.admit_deadline(&spec)?;
         }
@@ -134,7 +129,7 @@ impl State {
         Ok(spec)
     }
 
-    pub(super) fn admit_deadline(&self, spec: &pb::JobSpec) -> Result<(), Refusal> {
+    pub(super) fn admit_deadline(&self, spec: &Spec) -> Result<(), Refusal> {
         if crate::job::too_late(spec).is_some_and(|time| time <= self.time.max(Time(spec.begin_ms))) {
             let detail = "the job's time limit does not fit before its deadline";
             return Err(Refusal::new(Cause::TimeLimit, detail));

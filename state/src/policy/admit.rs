@@ -4,7 +4,7 @@ use berth_proto::{self as pb, Cause, Enrolment, LimitKind, QosFlag, Refusal};
 
 use super::claim::Claim;
 use super::{Block, DEFAULT_QOS, Policy};
-use crate::{Job, Partition, Reason, Site, Tres};
+use crate::{Job, Partition, Reason, Site, Spec, Tres};
 
 fn refusal(block: Block) -> Refusal {
     let cause = match block.reason {
@@ -18,19 +18,13 @@ fn refusal(block: Block) -> Refusal {
 }
 
 impl Policy {
-    fn claim_for(&self, owner: &pb::User, spec: &pb::JobSpec, partition: &Partition) -> Option<Claim<'_>> {
+    fn claim_for(&self, owner: &pb::User, spec: &Spec, partition: &Partition) -> Option<Claim<'_>> {
         self.claim(self.claimant_for(owner, spec), partition.id)
     }
 
     /// Fills in the account, the QOS and the time limit that a job leaves open. As in Slurm, a name that
     /// is wrong but not enforced gives way to the default.
-    pub(crate) fn fill_in(
-        &self,
-        site: &Site,
-        owner: &pb::User,
-        spec: &mut pb::JobSpec,
-        partition: &Partition,
-    ) {
+    pub(crate) fn fill_in(&self, site: &Site, owner: &pb::User, spec: &mut Spec, partition: &Partition) {
         spec.account.make_ascii_lowercase();
         spec.qos.make_ascii_lowercase();
         if let Some(user) = self.rules.users.get(&owner.name) {
@@ -62,7 +56,7 @@ impl Policy {
         &self,
         site: &Site,
         owner: &pb::User,
-        spec: &pb::JobSpec,
+        spec: &Spec,
         partition: &Partition,
         tres: &Tres,
     ) -> Result<(), Refusal> {
@@ -82,7 +76,7 @@ impl Policy {
         &self,
         site: &Site,
         owner: &pb::User,
-        spec: &pb::JobSpec,
+        spec: &Spec,
         count: u64,
         moved: Option<&Job>,
     ) -> Result<(), Refusal> {
@@ -110,7 +104,7 @@ impl Policy {
     pub fn defaults_of(&self, user: &str, account: &str) -> (&str, &str) {
         let Some(user) = self.rules.users.get(user) else { return ("", "") };
         let seat = user.seats.get(if account.is_empty() { user.default_account.as_str() } else { account });
-        let at = seat.and_then(|&seat| self.rules.seats.get(seat)?.anywhere);
+        let at = seat.and_then(|seat| self.rules.seats.get(seat)?.anywhere);
         (&user.default_account, at.map_or("", |at| &self.rules.associations[at].default_qos))
     }
 

@@ -9,16 +9,15 @@ use super::Policy;
 use super::amounts::{Amounts, MILLION, billing_millionths};
 use super::ledger::Holder;
 use super::rule::{Rule, Source};
-use super::rules::{Association, Partition, Qos, ROOT};
-use crate::{Job, PartitionId, Site, Tres};
+use super::rules::{Association, Partition, Qos, ROOT, SeatId};
+use crate::{Job, PartitionId, Site, Spec, Tres};
 
 /// Jobs of one claimant that need the same resources are treated alike by all limits on running jobs. It
-/// holds positions in the registry, so it is good only until the next change to that.
+/// refers to the registry, so it is good only until the next change to that.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Claimant {
     pub uid: u32,
-    /// The user's associations with the job's account.
-    seat: Option<Position>,
+    seat: Option<SeatId>,
     qos: Option<Position>,
     /// Zero unless some limit weighs resources by time.
     pub(super) time_limit_s: u32,
@@ -56,13 +55,13 @@ impl Policy {
         self.claimant_for(&job.owner, &job.spec)
     }
 
-    pub(super) fn claimant_for(&self, owner: &pb::User, spec: &pb::JobSpec) -> Claimant {
+    pub(super) fn claimant_for(&self, owner: &pb::User, spec: &Spec) -> Claimant {
         let seat = self.rules.users.get(&owner.name).and_then(|user| {
             user.seats.get(if spec.account.is_empty() { &user.default_account } else { &spec.account })
         });
         Claimant {
             uid: owner.uid,
-            seat: seat.and_then(Position::new),
+            seat: seat.copied(),
             qos: self.rules.qos_named.get(&spec.qos).and_then(Position::new),
             time_limit_s: if self.rules.has_timed_limits { spec.time_limit_s } else { 0 },
         }
@@ -80,7 +79,7 @@ impl Policy {
     }
 
     pub(super) fn claim(&self, claimant: Claimant, partition: PartitionId) -> Option<Claim<'_>> {
-        let own = claimant.seat.and_then(|seat| self.rules.seats.get(seat.index())).and_then(|seat| {
+        let own = claimant.seat.and_then(|seat| self.rules.seats.get(&seat)).and_then(|seat| {
             seat.by_partition.iter().find(|&&(id, _)| id == partition).map(|&(_, at)| at).or(seat.anywhere)
         });
         Some(Claim {

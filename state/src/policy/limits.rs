@@ -9,7 +9,7 @@ use super::claim::Claim;
 use super::rule::Rule;
 use super::{Block, Claimant, Policy, ROOT_ACCOUNT};
 use crate::job::least_time_s;
-use crate::{Job, Partition, PartitionId, Reason, Site, Tres};
+use crate::{Job, Partition, PartitionId, Reason, Site, Spec, Tres};
 
 /// A unit for a minute, as the ledger counts usage.
 pub(super) const MINUTE: i128 = MILLION * 60_000;
@@ -83,7 +83,7 @@ impl Claim<'_> {
     }
 
     /// Whether the job's account and QOS exist, and are the user's to use.
-    pub(super) fn identity_block(&self, site: &Site, owner: &pb::User, spec: &pb::JobSpec) -> Option<Block> {
+    pub(super) fn identity_block(&self, site: &Site, owner: &pb::User, spec: &Spec) -> Option<Block> {
         let (rules, user, account, qos) = (&self.policy.rules, &owner.name, &spec.account, &spec.qos);
         let needs_association = || match site.policy.enrolment() {
             Enrolment::Never => false,
@@ -119,7 +119,7 @@ impl Claim<'_> {
     }
 
     /// Whether the partition is open to the job's account and QOS.
-    pub(super) fn entry_block(&self, partition: &Partition, spec: &pb::JobSpec) -> Option<Block> {
+    pub(super) fn entry_block(&self, partition: &Partition, spec: &Spec) -> Option<Block> {
         let (def, name) = (&self.partition.def, &partition.def.name);
         if !allows(&def.allow_accounts, &def.deny_accounts, &spec.account) {
             let text = format!("partition {name} is closed to account {:?}", spec.account);
@@ -131,7 +131,7 @@ impl Claim<'_> {
     }
 
     /// Whether the job is within the partition's own limits.
-    pub(super) fn size_block(&self, partition: &Partition, spec: &pb::JobSpec, tres: &Tres) -> Option<Block> {
+    pub(super) fn size_block(&self, partition: &Partition, spec: &Spec, tres: &Tres) -> Option<Block> {
         let (def, name, max_time_s) = (&self.partition.def, &partition.def.name, partition.def.max_time_s);
         let nodes = |limit, allowed| {
             Block::by_partition(Reason::PartitionNodeLimit, name, limit, tres.nodes, allowed)

@@ -1,6 +1,6 @@
 //! The registry and the site, with every name resolved and all that is inherited filled in.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use berth_proto::{self as pb, LimitKind, QosFlag};
@@ -21,8 +21,9 @@ pub(super) struct Rules {
     /// The associations that hang from the root, each followed by all beneath it.
     pub tree_order: Vec<usize>,
     pub accounts: BTreeMap<String, usize>,
-    pub users: BTreeMap<String, User>,
-    pub seats: Vec<Seat>,
+    /// Only for looking up, since its order differs between replicas.
+    pub users: HashMap<String, User>,
+    pub seats: BTreeMap<SeatId, Seat>,
     pub qos: Vec<Qos>,
     pub qos_named: BTreeMap<String, usize>,
     pub partitions: Vec<Partition>,
@@ -56,9 +57,12 @@ pub(super) struct User {
     pub default_account: String,
     pub level: pb::AdminLevel,
     /// By account.
-    pub seats: BTreeMap<String, usize>,
+    pub seats: BTreeMap<String, SeatId>,
     pub coordinates: Vec<String>,
 }
+
+/// The id of a seat's first association, which changes to other seats leave as it is.
+pub(super) type SeatId = u32;
 
 /// A user's associations with one account.
 #[derive(Debug, Default, PartialEq)]
@@ -210,11 +214,8 @@ impl Rules {
         }
         for (at, def) in self.registry.associations.iter().enumerate() {
             let Some(user) = self.users.get_mut(&def.user) else { continue };
-            let seat = *user.seats.entry(def.account.clone()).or_insert_with(|| {
-                self.seats.push(Seat::default());
-                self.seats.len() - 1
-            });
-            let seat = &mut self.seats[seat];
+            let seat = *user.seats.entry(def.account.clone()).or_insert(def.id);
+            let seat = self.seats.entry(seat).or_default();
             if def.partition.is_empty() {
                 seat.anywhere = Some(at);
             }

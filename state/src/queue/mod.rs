@@ -1,13 +1,14 @@
 //! The jobs that could start: by shape, within a shape by line, and within a line by ticket and by length.
 //!
 //! Each shape also keeps the first job of each of its lines in order of rank, so that a pass finds the best
-//! job of a shape without looking at the others. The sets are flat, keyed by a shape's serial number,
+//! job of a shape without looking at the others. The maps are keyed by a shape's serial number,
 //! because a queue may hold as many shapes as jobs.
 
 mod news;
 mod rank;
+mod tickets;
 
-use std::cmp::{Ordering, Reverse, min_by_key};
+use std::cmp::{Ordering, Reverse};
 use std::sync::Arc;
 
 use berth_proto::Backfill;
@@ -15,6 +16,7 @@ use imbl::{OrdMap, OrdSet};
 
 pub use news::{Mark, News, Release};
 pub use rank::{Class, Line, Rank, TOP_PRIORITY, Ticket};
+use tickets::Tickets;
 
 use crate::{Fit, Job, JobId, Policy, Shape, Site};
 
@@ -24,9 +26,12 @@ pub struct Queue {
     pub fit: Arc<Fit>,
     /// Differs between replicas, so it must never decide between jobs.
     pub serial: u64,
-    jobs: u64,
     /// The count of arrivals when a job last came.
     pub touched: u64,
+    /// The rank of its first job.
+    pub first: Rank,
+    /// None of its jobs has a higher class. Differs between replicas, so it may only save work.
+    pub top_class: Class,
 }
 
 /// The front of a line.
@@ -80,8 +85,7 @@ impl Eq for ByShape {}
 #[derive(Clone, Debug, Default)]
 pub struct Queues {
     shapes: OrdMap<ByShape, Queue>,
-    by_ticket: OrdSet<(u64, Line, Ticket)>,
-    by_length: OrdSet<(u64, Line, u32, Ticket)>,
+    lines: OrdMap<(u64, Line), Tickets>,
     heads: OrdMap<(u64, Rank), Head>,
     /// Empty unless backfill takes the shortest first.
     heads_by_length: OrdMap<(u64, Rank), Head>,
@@ -102,55 +106,64 @@ impl Queues {
 
     /// The queue's lines, best first.
     pub fn heads(&self, queue: &Queue, shortest_first: bool) -> impl Iterator<Item = &Head> + use<'_> {
-        let heads = if shortest_first { &self.heads_by_length } else { &self.heads };
-        heads.range((queue.serial, Rank::FIRST)..=(queue.serial, Rank::LAST)).map(|(_, head)| head)
+        let (heads, serial) =
+            (if shortest_first { &self.heads_by_length } else { &self.heads }, queue.serial);
+        // A range with two ends costs two searches.
+        heads.range((serial, Rank::FIRST)..).take_while(move |(key, _)| key.0 == serial).map(|(_, head)| head)
     }
 
     pub fn tickets(&self, queue: &Queue, line: Line) -> impl Iterator<Item = Ticket> + use<'_> {
-        // A range with two ends costs two searches.
-        let (serial, rest) = (queue.serial, self.by_ticket.range((queue.serial, line, Ticket::FIRST)..));
-        rest.take_while(move |entry| (entry.0, entry.1) == (serial, line)).map(|entry| entry.2)
-    }
-
-    /// The line's jobs that would run no longer than `longest_s`, shortest first.
-    fn short_tickets(
-        &self,
-        queue: &Queue,
-        line: Line,
-        longest_s: u32,
-    ) -> impl Iterator<Item = Ticket> + use<'_> {
-        let (serial, rest) = (queue.serial, self.by_length.range((queue.serial, line, 0, Ticket::FIRST)..));
-        let is_short =
-            move |entry: &&(_, _, u32, _)| (entry.0, entry.1) == (serial, line) && entry.2 <= longest_s;
-        rest.take_while(is_short).map(|entry| entry.3)
+        self.lines.get(&(queue.serial, line)).into_iter().flat_map(Tickets::iter)
     }
 
     /// The line's first job that would run no longer than `longest_s`.
     pub fn first_within(&self, queue: &Queue, line: Line, longest_s: u32) -> Option<Ticket> {
-        // Walk both orders in step: the search ends with the first short job, or with the last.
-        let (mut short, mut best) = (self.short_tickets(queue, line, longest_s), None::<Ticket>);
-        for ticket in self.tickets(queue, line) {
-            if ticket.least_time_s <= longest_s {
-                return Some(ticket);
-            }
-            let Some(other) = short.next() else { break };
-            best = Some(best.map_or(other, |best| best.min(other)));
+        self.lines.get(&(queue.serial, line))?.first_within(longest_s)
+    }
+
+    /// The job's queue for one of its shapes, made if need be. `None` if it is shut out of that.
+    fn arrive(&mut self, site: &Site, policy: &Policy, job: &Job, shape: Shape) -> Option<Queue> {
+        let known = self.shapes.get_mut(&shape);
+        let fit = known.as_ref().map_or_else(|| Arc::new(Fit::new(site, shape)), |queue| queue.fit.clone());
+        if policy.job_block(site, job, fit.shape.partition, &fit.least_tres).is_some() {
+            self.shut_out.insert(job.id);
+            return None;
         }
-        best
+        let touched = self.news.note_arrival();
+        let serial = known.as_ref().map_or(touched, |queue| queue.serial);
+        let queue = Queue { fit, serial, touched, first: Rank::LAST, top_class: Class::LOWEST };
+        match known {
+            Some(known) => known.touched = touched,
+            None => drop(self.shapes.insert(ByShape(queue.fit.clone()), queue.clone())),
+        }
+        Some(queue)
     }
 
     pub(crate) fn insert(&mut self, site: &Site, policy: &Policy, job: &Job) {
         for shape in job.shapes(site) {
-            let fit = self.fit(site, shape);
-            if policy.job_block(site, job, fit.shape.partition, &fit.least_tres).is_some() {
-                self.shut_out.insert(job.id);
-                continue;
+            if let Some(queue) = self.arrive(site, policy, job, shape) {
+                self.edit(site, policy, &queue, job, Tickets::insert);
             }
-            let arrival = self.news.note_arrival();
-            let new = Queue { fit: fit.clone(), serial: arrival, jobs: 0, touched: 0 };
-            let queue = Queue { touched: arrival, ..self.shapes.get(&fit.shape).cloned().unwrap_or(new) };
-            self.edit(site, policy, queue, job, true);
         }
+    }
+
+    /// Holds these jobs and no others, sooner than by inserting each.
+    pub(crate) fn refill<'a>(&mut self, site: &Site, policy: &Policy, jobs: impl Iterator<Item = &'a Job>) {
+        *self = self.emptied();
+        let mut entries = Vec::with_capacity(jobs.size_hint().1.unwrap_or(0));
+        for job in jobs {
+            let line = Line::of(policy, job);
+            let queues =
+                job.shapes(site).into_iter().filter_map(|shape| self.arrive(site, policy, job, shape));
+            entries.extend(
+                queues.map(|queue| ((queue.serial, line), Ticket::of(site, policy, &queue.fit, job))),
+            );
+        }
+        entries.sort_unstable();
+        entries.dedup();
+        let lines = entries.chunk_by(|one, other| one.0 == other.0);
+        self.lines = lines.map(|line| (line[0].0, Tickets::of(line.iter().map(|entry| entry.1)))).collect();
+        self.reprioritize(site, policy);
     }
 
     pub(crate) fn is_shut_out(&self, job: JobId) -> bool {
@@ -161,70 +174,77 @@ impl Queues {
         self.shut_out.remove(&job.id);
         for shape in job.shapes(site) {
             if let Some(queue) = self.shapes.get(&shape).cloned() {
-                self.edit(site, policy, queue, job, false);
+                self.edit(site, policy, &queue, job, Tickets::remove);
             }
         }
     }
 
-    fn edit(&mut self, site: &Site, policy: &Policy, mut queue: Queue, job: &Job, is_coming: bool) {
-        let (line, ticket) = (Line::of(policy, job), Ticket::of(site, policy, &queue.fit, job));
-        let entries = ((queue.serial, line, ticket), (queue.serial, line, ticket.least_time_s, ticket));
-        let old = self.front(&queue, line);
-        let new = if is_coming {
-            if self.by_ticket.insert(entries.0).is_some() {
-                return;
-            }
-            self.by_length.insert(entries.1);
-            queue.jobs += 1;
-            let (first, shortest) = old.unwrap_or((ticket, ticket));
-            Some((first.min(ticket), min_by_key(shortest, ticket, |each| (each.least_time_s, *each))))
-        } else {
-            if self.by_ticket.remove(&entries.0).is_none() {
-                return;
-            }
-            self.by_length.remove(&entries.1);
-            queue.jobs -= 1;
-            let stays = |&(first, shortest): &(Ticket, Ticket)| first != ticket && shortest != ticket;
-            old.filter(stays).or_else(|| self.front(&queue, line))
-        };
+    fn edit(
+        &mut self,
+        site: &Site,
+        policy: &Policy,
+        queue: &Queue,
+        job: &Job,
+        act: fn(&mut Tickets, Ticket),
+    ) {
+        let line = Line::of(policy, job);
+        let tickets = self.lines.entry((queue.serial, line)).or_default();
+        let old = tickets.front();
+        act(tickets, Ticket::of(site, policy, &queue.fit, job));
+        let new = tickets.front();
         if old != new {
-            let head = |(first, shortest)| Head::new(site, policy, &queue.fit, line, first, shortest);
+            let head = |front| Head::new(site, policy, &queue.fit, line, front);
             if let Some(old) = old.map(head) {
                 self.heads.remove(&(queue.serial, old.rank));
                 self.heads_by_length.remove(&(queue.serial, old.rank_by_length()));
             }
-            new.into_iter().for_each(|new| self.add_head(site, &queue, head(new)));
+            let new = new.map(head);
+            if let Some(new) = new {
+                self.heads.insert((queue.serial, new.rank), new);
+                if site.settings.backfill() == Backfill::ShortestFirst {
+                    self.heads_by_length.insert((queue.serial, new.rank_by_length()), new);
+                }
+            }
+            self.follow_heads(queue, new.map(|head| head.class));
         }
-        match queue.jobs {
-            0 => self.shapes.remove(&queue.fit.shape),
-            _ => self.shapes.insert(ByShape(queue.fit.clone()), queue),
+        if new.is_none() {
+            self.lines.remove(&(queue.serial, line));
+        }
+    }
+
+    /// `class` is the highest that may be new to the queue.
+    fn follow_heads(&mut self, queue: &Queue, class: Option<Class>) {
+        let Some(first) = self.heads(queue, false).next().map(|head| head.rank) else {
+            return drop(self.shapes.remove(&queue.fit.shape));
         };
-    }
-
-    fn add_head(&mut self, site: &Site, queue: &Queue, head: Head) {
-        self.heads.insert((queue.serial, head.rank), head);
-        if site.settings.backfill() == Backfill::ShortestFirst {
-            self.heads_by_length.insert((queue.serial, head.rank_by_length()), head);
+        if let Some(own) = self.shapes.get_mut(&queue.fit.shape) {
+            (own.first, own.top_class) = (first, own.top_class.max(class.unwrap_or(Class::LOWEST)));
         }
-    }
-
-    /// A line's first job, and its shortest.
-    fn front(&self, queue: &Queue, line: Line) -> Option<(Ticket, Ticket)> {
-        Some((self.tickets(queue, line).next()?, self.short_tickets(queue, line, u32::MAX).next()?))
     }
 
     /// Puts the lines in order again, after their priorities have changed.
     pub(crate) fn reprioritize(&mut self, site: &Site, policy: &Policy) {
-        let old = Self { heads: std::mem::take(&mut self.heads), ..Self::default() };
-        self.heads_by_length.clear();
+        let mut queues = Vec::from_iter(self.shapes.values());
+        queues.sort_unstable_by_key(|queue| queue.serial);
+        // Entries that come in order are appended, which is quick and leaves the tree's nodes full.
+        let sorted = |rank: fn(&Head) -> Rank| {
+            let mut lines = self.lines.iter().peekable();
+            let of_queue = |queue: &&Queue| {
+                let own = std::iter::from_fn(|| lines.next_if(|(key, _)| key.0 == queue.serial));
+                let heads = own.filter_map(|(&(_, line), tickets)| {
+                    Some(Head::new(site, policy, &queue.fit, line, tickets.front()?))
+                });
+                let mut entries = Vec::from_iter(heads.map(|head| ((queue.serial, rank(&head)), head)));
+                entries.sort_unstable_by_key(|entry| entry.0);
+                entries
+            };
+            queues.iter().flat_map(of_queue).collect::<OrdMap<_, Head>>()
+        };
+        let is_by_length = site.settings.backfill() == Backfill::ShortestFirst;
+        let by_length = if is_by_length { sorted(Head::rank_by_length) } else { OrdMap::new() };
+        (self.heads, self.heads_by_length) = (sorted(|head| head.rank), by_length);
         for queue in self.shapes.clone().values() {
-            for head in old.heads(queue, false) {
-                self.add_head(
-                    site,
-                    queue,
-                    Head::new(site, policy, &queue.fit, head.line, head.rank.ticket, head.shortest),
-                );
-            }
+            self.follow_heads(queue, self.heads(queue, false).map(|head| head.class).max());
         }
     }
 
@@ -235,7 +255,7 @@ impl Queues {
 }
 
 impl Head {
-    fn new(site: &Site, policy: &Policy, fit: &Fit, line: Line, first: Ticket, shortest: Ticket) -> Self {
+    fn new(site: &Site, policy: &Policy, fit: &Fit, line: Line, (first, shortest): (Ticket, Ticket)) -> Self {
         let (class, base_priority) =
             (line.class(site, policy, fit.shape.partition), line.base_priority(site, policy, fit));
         let priority = Reverse(base_priority + first.age_priority(site, policy));
@@ -265,7 +285,7 @@ impl PartialEq for Queues {
             let same_jobs = |head: &Head| self.tickets(a, head.line).eq(other.tickets(b, head.line));
             let same_heads = |order| self.heads(a, order).eq(other.heads(b, order));
             a.fit == b.fit
-                && a.jobs == b.jobs
+                && a.first == b.first
                 && same_heads(false)
                 && same_heads(true)
                 && self.heads(a, false).all(same_jobs)

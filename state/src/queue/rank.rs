@@ -53,6 +53,8 @@ impl Line {
 }
 
 impl Class {
+    pub(super) const LOWEST: Self = Self { tier: 0, qos: 0, nice: Reverse(i32::MAX) };
+
     pub fn tier(self) -> u32 {
         self.tier
     }
@@ -62,7 +64,7 @@ impl Class {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket {
     /// Where age adds to priority, this is when the job became eligible.
-    order: Time,
+    pub(super) order: Time,
     pub origin: JobId,
     pub task: u32,
     pub job: JobId,

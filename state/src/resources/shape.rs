@@ -1,11 +1,13 @@
 //! What a job needs of a partition's nodes. Jobs of one shape fit in exactly the same places, so one miss
 //! dismisses them all. The time limit is no part of it.
 
+use std::sync::Arc;
+
 use berth_proto::{self as pb, Cause, Per, Refusal, memory};
 
 use super::{GPU, GRES_KINDS, features};
 use crate::refusal::invalid;
-use crate::{LicenseId, NodeId, Partition, PartitionId, Site, Tres};
+use crate::{LicenseId, NodeId, Partition, PartitionId, Site, Spec, Tres};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Shape {
@@ -40,13 +42,16 @@ pub struct Shape {
     /// Typed needs come first, so that an untyped one cannot take their devices.
     pub(super) gres: Vec<GresNeed>,
     /// Without brackets.
-    pub(super) features: String,
+    pub(super) features: Text,
     pub licenses: Vec<(LicenseId, u32)>,
     pub required: Vec<NodeId>,
     pub excluded: Vec<NodeId>,
     /// Empty outside advance reservations.
-    pub reservation: String,
+    pub reservation: Text,
 }
+
+/// An empty `String` points at no page, which costs a vectorised `memcmp` hundreds of cycles.
+type Text = Arc<str>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Memory {
@@ -164,16 +169,13 @@ pub(crate) fn licenses(site: &Site, asked: &[pb::License]) -> Result<Vec<(Licens
 impl Shape {
     /// The job's shapes in a partition: one, or one for each alternative of its features. Those that it
     /// prefers come first.
-    pub fn all(
-        site: &Site,
-        partition: &Partition,
-        spec: &pb::JobSpec,
-        uid: u32,
-    ) -> Result<Vec<Self>, Refusal> {
+    pub fn all(site: &Site, partition: &Partition, spec: &Spec, uid: u32) -> Result<Vec<Self>, Refusal> {
         let none = pb::Resources::default();
         let asked = spec.resources.as_deref().unwrap_or(&none);
         let mut shape = Self::new(site, partition, asked)?;
-        shape.reservation.clone_from(&spec.reservation);
+        if !spec.reservation.is_empty() {
+            shape.reservation = spec.reservation.as_str().into();
+        }
         if asked.exclusive_user && shape.sharing == Sharing::Anyone {
             shape.sharing = Sharing::User(uid);
         }
@@ -185,7 +187,9 @@ impl Shape {
         let mut all = Vec::new();
         for text in Some(prefer.as_str()).filter(|text| !text.is_empty()).into_iter().chain([required]) {
             let alternatives = features::alternatives(text).map_err(bad_features)?;
-            all.extend(alternatives.into_iter().map(|features| Self { features, ..shape.clone() }));
+            all.extend(
+                alternatives.into_iter().map(|features| Self { features: features.into(), ..shape.clone() }),
+            );
         }
         Ok(all)
     }
@@ -262,11 +266,11 @@ impl Shape {
             },
             gpus,
             gres,
-            features: String::new(),
+            features: Text::default(),
             licenses: licenses(site, &asked.licenses)?,
             required,
             excluded,
-            reservation: String::new(),
+            reservation: Text::default(),
         })
     }
 

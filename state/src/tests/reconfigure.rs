@@ -77,3 +77,13 @@ fn a_reserved_node_stays_and_a_removed_one_keeps_its_id() {
         (Some(NodeId(3)), None, "n2")
     );
 }
+
+#[test]
+fn an_arrays_tasks_still_share_their_specification_after_a_rebuild() {
+    let mut bench = Bench::new(site(1, 4));
+    let array = bench.submit(ALICE, ask().array(0, 9, 0));
+    bench.start(array).and_then(|_| bench.start(array)).unwrap();
+    let rebuilt = bench.state.rebuilt(Some).unwrap();
+    let specs = Vec::from_iter(rebuilt.jobs().map(|job| std::sync::Arc::as_ptr(&job.spec)));
+    assert_eq!(specs, [specs[0]; 3]);
+}

@@ -54,7 +54,7 @@ fn random_cluster(seed: u64) -> Live {
 
 /// Cancels the job, and submits it again with the option.
 fn resubmit(live: &mut Live, id: JobId, option: &str) -> JobId {
-    let (uid, old) = (live.job(id).owner.uid, ask().spec(|spec| spec.clone_from(&live.job(id).spec)));
+    let (uid, old) = (live.job(id).owner.uid, ask().spec(|spec| *spec = live.job(id).spec.as_ref().into()));
     let new = match option.split_once('=').unwrap() {
         ("--time", time) => old.minutes(parse_time_limit(time).unwrap() / 60),
         ("--mem", size) => old.needs(|needs| {

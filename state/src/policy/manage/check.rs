@@ -44,7 +44,7 @@ pub(super) fn checked(registry: pb::Registry, site: &Site) -> Result<Rules, Refu
     check_qos(&rules)?;
     let is_homeless =
         |(_, user): &(_, &crate::policy::rules::User)| !user.seats.contains_key(&user.default_account);
-    match rules.users.iter().find(is_homeless) {
+    match rules.users.iter().filter(is_homeless).min_by_key(|&(name, _)| name) {
         Some((name, user)) => Err(invalid(format!(
             "user {name} is not in account {}, so that cannot be the default",
             user.default_account

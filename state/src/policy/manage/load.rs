@@ -7,8 +7,10 @@ use berth_proto::{self as pb, Entity, Refusal};
 use super::accounts::{edit_association, names_only};
 use super::check::{self, MAX_ASSOCIATIONS};
 use super::qos::{edit_qos, new_qos};
-use super::{Amounts, Holder, MAX_LIMITS, Policy, ROOT_ACCOUNT, Rules, invalid, set};
+use super::{Holder, MAX_LIMITS, ROOT_ACCOUNT, Rules, invalid, set};
 use crate::access::Actor;
+use crate::policy::Policy;
+use crate::policy::amounts::Amounts;
 use crate::policy::amounts::{MILLION, Resource};
 use crate::{Site, State};
 
@@ -147,7 +149,7 @@ impl State {
         let rules = check::checked(registry, &self.site)?;
         if !load.dry_run {
             self.policy.carry(&rules, &usage);
-            self.enact(rules, &[]);
+            self.enact(self.site.clone(), rules, &[]);
         }
         Ok(done)
     }

@@ -2,19 +2,18 @@
 
 mod accounts;
 mod check;
+mod enact;
 mod load;
 mod qos;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use berth_proto::{self as pb, Entity, Refusal, Verb};
 use prost::Message;
 
-use super::amounts::Amounts;
+use super::ROOT_ACCOUNT;
 use super::ledger::Holder;
 use super::rules::Rules;
-use super::{Policy, ROOT_ACCOUNT};
 use crate::access::Actor;
 use crate::refusal::invalid;
 use crate::{Phase, Site, State};
@@ -145,7 +144,7 @@ impl State {
         let rules = check::checked(registry, &self.site)?;
         self.check_unused(&rules)?;
         if !manage.dry_run && (rules.registry != *self.policy.registry() || !reset.is_empty()) {
-            self.enact(rules, &reset);
+            self.enact(self.site.clone(), rules, &reset);
         }
         Ok(done)
     }
@@ -153,6 +152,9 @@ impl State {
     /// As in Slurm, an association cannot be deleted while a job runs under it. Nor can a QOS.
     fn check_unused(&self, new: &Rules) -> Result<(), Refusal> {
         let kept = new.holders();
+        if self.policy.rules.holders().is_subset(&kept) {
+            return Ok(());
+        }
         for job in self.in_phase(Phase::Active) {
             let claim =
                 job.holds(&self.site).and_then(|(at, _)| self.policy.claim(self.policy.claimant(job), at));
@@ -167,56 +169,11 @@ impl State {
         }
         Ok(())
     }
-
-    /// After a change to the site that leaves its nodes and its partitions' names as they were.
-    pub(crate) fn follow_site(&mut self) {
-        self.enact(Rules::new(self.policy.registry().clone(), &self.site), &[]);
-    }
-
-    fn enact(&mut self, rules: Rules, reset: &[Holder]) {
-        self.policy.adopt(rules, reset);
-        for job in self.jobs.values() {
-            self.policy.update(&self.site, None, Some(job));
-        }
-        self.policy.recalculate(&self.site);
-        self.rebuild_queues();
-    }
 }
 
 impl Rules {
     fn holders(&self) -> BTreeSet<Holder> {
         let associations = self.associations.iter().map(|each| Holder::Association(each.id));
         associations.chain(self.qos.iter().map(|qos| Holder::Qos(qos.def.id))).collect()
-    }
-}
-
-impl Policy {
-    /// Takes new rules. Only usage is left in the ledger, so the caller must count every job again.
-    fn adopt(&mut self, rules: Rules, reset: &[Holder]) {
-        self.ledger.keep_only_usage(self.now);
-        let (old, now) = (std::mem::replace(&mut self.rules, Arc::new(rules)), self.now);
-        let (new, ledger) = (&self.rules, &mut self.ledger);
-        let reset: BTreeSet<_> = reset.iter().collect();
-        // From the bottom up, so that what is reset or moved leaves each account above it once.
-        for &at in old.tree_order.iter().rev() {
-            let (def, holder) =
-                (&old.registry.associations[at], Holder::Association(old.associations[at].id));
-            let moved = new.accounts.get(&def.account).filter(|_| def.user.is_empty()).copied();
-            let moved = moved.filter(|&to| new.registry.associations[to].parent != def.parent);
-            if moved.is_none() && !reset.contains(&holder) {
-                continue;
-            }
-            let usage = ledger.meter(holder).map_or_else(Amounts::default, |meter| meter.usage(now));
-            old.chain(at).for_each(|each| ledger.add_usage(Holder::Association(each.id), &usage, -1));
-            for each in moved.filter(|_| !reset.contains(&holder)).into_iter().flat_map(|to| new.chain(to)) {
-                ledger.add_usage(Holder::Association(each.id), &usage, 1);
-            }
-        }
-        let kept = new.holders();
-        ledger.map_usage(now, |holder, usage| {
-            let stays =
-                matches!(holder, Holder::Guest(_)) || kept.contains(&holder) && !reset.contains(&holder);
-            if stays { usage } else { Amounts::default() }
-        });
     }
 }
