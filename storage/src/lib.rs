@@ -27,7 +27,7 @@ pub use history::{
     Archive, History, HistoryQuery, Item, Row, RowKind, Series, Subject, Sums, UsageQuery, Used, open_archive,
 };
 pub use log::{Head, Log, LogDisk};
-pub use machine::{Machine, Publications, Published};
+pub use machine::{Machine, Publications, Published, SnapshotNeed};
 pub use rebirth::{Heir, Reborn};
 pub use snapshot::{Draft, Header, Snapshots};
 pub use space::Space;

@@ -18,11 +18,34 @@ use crate::types::{
 };
 use crate::{Error, Feed, Header, History, Result, Row, Snapshots, lock, unblock};
 
-/// A snapshot is due when the log has grown by the size of the last one, so that snapshots cost a
-/// constant share of all writing, and a restart replays no more than it loads. This is the least growth.
+/// A snapshot is due when the log has grown by half the size of the last one, so that snapshots cost a
+/// constant share of all writing, and a restart replays for about as long as it loads. This is the least growth.
 const SNAPSHOT_BYTES: u64 = 16 << 20;
+const DUE_AT_PART: u64 = 2;
+const WELCOME_AT_PART: u64 = 8;
 /// What an entry counts for, however small it is: with the above, 32,768 entries.
 const ENTRY_BYTES: u64 = 512;
+
+/// Whether enough has been applied to make a snapshot worth its cost.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum SnapshotNeed {
+    #[default]
+    None,
+    /// If there is time to spare.
+    Welcome,
+    Due,
+}
+
+impl SnapshotNeed {
+    /// `last` gives the size of the last snapshot, and the log has `grown` since.
+    fn after(grown: u64, last: impl FnOnce() -> u64) -> Self {
+        match (grown >= SNAPSHOT_BYTES).then(last) {
+            Some(last) if grown >= last / DUE_AT_PART => Self::Due,
+            Some(last) if grown >= last / WELCOME_AT_PART => Self::Welcome,
+            _ => Self::None,
+        }
+    }
+}
 
 /// The state after some entry. It never changes.
 #[derive(Clone, Default)]
@@ -40,7 +63,7 @@ pub struct Published {
 pub struct Publications {
     latest: ArcSwap<Published>,
     index: watch::Sender<u64>,
-    snapshot_due: watch::Sender<bool>,
+    snapshot_need: watch::Sender<SnapshotNeed>,
     feed: Feed,
 }
 
@@ -59,9 +82,8 @@ impl Publications {
         self.index.subscribe()
     }
 
-    /// Turns true when enough has been applied to make a snapshot worth its cost.
-    pub fn snapshot_due(&self) -> watch::Receiver<bool> {
-        self.snapshot_due.subscribe()
+    pub fn snapshot_need(&self) -> watch::Receiver<SnapshotNeed> {
+        self.snapshot_need.subscribe()
     }
 }
 
@@ -202,7 +224,7 @@ impl Machine {
         *live = new;
         self.history.expire(live.state.history_floor());
         self.publications.feed.restart(live.header.meta.last_log_id.map_or(0, |id| id.index));
-        self.publications.snapshot_due.send_replace(false);
+        self.publications.snapshot_need.send_replace(SnapshotNeed::None);
         self.publish(&live);
     }
 
@@ -227,11 +249,12 @@ impl Machine {
         self.history.record(rows)?;
         let _old = self.publish(&live);
         replies.into_iter().for_each(|(responder, applied)| responder.send(applied));
-        let due = match self.snapshot_entries {
-            Some(entries) => live.entries >= entries,
-            None => live.bytes >= SNAPSHOT_BYTES && live.bytes >= self.snapshots.bytes(),
+        let need = match self.snapshot_entries {
+            Some(entries) if live.entries >= entries => SnapshotNeed::Due,
+            Some(_) => SnapshotNeed::None,
+            None => SnapshotNeed::after(live.bytes, || self.snapshots.bytes()),
         };
-        self.publications.snapshot_due.send_if_modified(|was| std::mem::replace(was, due) != due);
+        self.publications.snapshot_need.send_if_modified(|was| std::mem::replace(was, need) != need);
         Ok(())
     }
 }
@@ -256,7 +279,7 @@ impl RaftStateMachine<Types> for Machine {
     async fn get_snapshot_builder(&mut self) -> Builder {
         let mut live = lock(&self.live);
         (live.entries, live.bytes) = (0, 0);
-        self.publications.snapshot_due.send_replace(false);
+        self.publications.snapshot_need.send_replace(SnapshotNeed::None);
         Builder { machine: self.clone(), state: live.state.clone(), header: live.header.clone() }
     }
 
@@ -297,5 +320,17 @@ impl RaftSnapshotBuilder<Types> for Builder {
             Ok(Snapshot { meta: header.meta, snapshot: file })
         };
         Ok(unblock(build).await?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::SnapshotNeed::{self, Due, None, Welcome};
+
+    #[test]
+    fn a_large_state_welcomes_a_snapshot_long_before_one_is_due() {
+        let need = |grown_mb: u64, last_mb: u64| SnapshotNeed::after(grown_mb << 20, || last_mb << 20);
+        assert_eq!([15, 16].map(|grown| need(grown, 0)), [None, Due]);
+        assert_eq!([49, 50, 199, 200].map(|grown| need(grown, 400)), [None, Welcome, Welcome, Due]);
     }
 }

@@ -55,12 +55,6 @@ impl PartialEq for Commands {
     }
 }
 
-impl From<Vec<pb::Command>> for Commands {
-    fn from(commands: Vec<pb::Command>) -> Self {
-        Self::new(commands)
-    }
-}
-
 impl Commands {
     pub fn new(commands: Vec<pb::Command>) -> Self {
         let raised = commands.iter().filter_map(|command| match command.action {

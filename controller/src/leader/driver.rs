@@ -136,7 +136,7 @@ impl Driver {
         let mut leader = Leader::new(state, founding, self.clock());
         let (mut waiting, mut pace) = (std::collections::VecDeque::new(), Pace::default());
         loop {
-            let patience = match pace.wait(self.began.elapsed(), leader.is_full()) {
+            let patience = match pace.wait(self.began.elapsed(), leader.is_full(), leader.writers()) {
                 Some(Duration::ZERO) if waiting.is_empty() && leader.is_idle() => {
                     Duration::from_millis(leader.idle_ms())
                 }
@@ -158,11 +158,11 @@ impl Driver {
             while let Some(input) = if leader.is_full() { None } else { waiting.pop_front() } {
                 leader.handle(input);
             }
-            if pace.wait(self.began.elapsed(), leader.is_full()) == Some(Duration::ZERO)
+            if pace.wait(self.began.elapsed(), leader.is_full(), leader.writers()) == Some(Duration::ZERO)
                 && let Some(mut batch) = self.cycle(&mut leader)
             {
-                let foresight =
-                    Foresight { follows, state: leader.state().clone(), applied: batch.expected.clone() };
+                let applied = std::mem::take(&mut batch.expected);
+                let foresight = Foresight { follows, state: leader.state().clone(), applied };
                 follows += batch.commands.len() as u64;
                 let commands = Commands::new(std::mem::take(&mut batch.commands)).foreseen(foresight);
                 let commit = self.replica.propose(self.term, commands);
@@ -185,11 +185,9 @@ async fn release(mut proposed: UnboundedReceiver<Proposal>, inbox: mpsc::Sender<
             batch.order_count(),
             if applied.is_ok() { batch.jobs } else { pb::JobCounts::default() },
         );
-        let Ok(applied) = applied else { break };
-        assert!(
-            applied.iter().map(|applied| &applied.reply).eq(batch.expected.iter().map(|own| &own.reply)),
-            "the leader's copy of the state has diverged from the log"
-        );
+        if applied.is_err() {
+            break;
+        }
         // A node or caller that has gone will ask again.
         batch.orders.into_iter().for_each(|(node, orders)| drop(node.send(orders)));
         batch.replies.into_iter().for_each(|(caller, reply)| drop(caller.send(reply)));

@@ -9,6 +9,7 @@ use berth_client::{Authority, Identity, Peer, Role};
 use berth_proto as pb;
 use berth_raft::{Error, Replica, ReplicaOptions};
 use berth_state::Applied;
+use berth_storage::types::Commands;
 use berth_storage::{HistoryQuery, Published};
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
@@ -151,7 +152,7 @@ impl Cluster {
     pub async fn write(&self, commands: Vec<pb::Command>) -> Vec<Applied> {
         let attempt = async || {
             let (id, term) = self.leader().await;
-            self.replica(id).propose(term, commands.clone().into()).await.ok()
+            self.replica(id).propose(term, Commands::new(commands.clone())).await.ok()
         };
         eventually("a commit", attempt).await
     }

@@ -11,7 +11,7 @@ use berth_client::Role;
 use berth_proto as pb;
 use berth_raft::{Error, Unavailable};
 use berth_state::JobId;
-use berth_storage::types::{Entry, Membership, log_id, vote};
+use berth_storage::types::{Commands, Entry, Membership, log_id, vote};
 use berth_storage::{Storage, StorageOptions};
 use cluster::{Cluster, eventually};
 use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
@@ -55,7 +55,8 @@ async fn proposals_are_logged_in_call_order_whatever_their_size() {
     let script =
         |n: usize| [b"#!/bin/sh\n".to_vec(), vec![b'#'; if n == 20 { 1 << 20 } else { n * 100 }]].concat();
     let batch = |n| (0..if n == 20 { 5 } else { 1 }).map(|_| commands::submit(script(n))).collect::<Vec<_>>();
-    let proposals: Vec<_> = (0..50).map(|n| cluster.replica(leader).propose(term, batch(n).into())).collect();
+    let proposals: Vec<_> =
+        (0..50).map(|n| cluster.replica(leader).propose(term, Commands::new(batch(n)))).collect();
     let mut jobs = Vec::new();
     for proposal in proposals {
         // A stalled machine may depose the leader. What was acknowledged until then has no gap either.
@@ -77,7 +78,7 @@ async fn crashed_leaders_are_replaced_and_catch_up() {
         let (new, term) = cluster.leader().await;
         assert!(term > old_term);
         assert_eq!(cluster.replica(new).published().state.last_job_id(), JobId(round));
-        let late = cluster.replica(new).propose(old_term, vec![commands::cancel(1)].into()).await;
+        let late = cluster.replica(new).propose(old_term, Commands::new(vec![commands::cancel(1)])).await;
         assert_eq!(late, Err(Unavailable::NotLeader));
         cluster.start(old).await.unwrap();
     }
@@ -109,7 +110,8 @@ async fn without_a_quorum_nothing_is_read_or_acknowledged_until_it_returns() {
         cluster.stop(id).await;
     }
     let alone = cluster.replica(leader).clone();
-    let (write, read) = tokio::join!(alone.propose(term, vec![commands::cancel(1)].into()), alone.barrier());
+    let (write, read) =
+        tokio::join!(alone.propose(term, Commands::new(vec![commands::cancel(1)])), alone.barrier());
     assert!(matches!(write, Err(Unavailable::Deposed | Unavailable::NotLeader)), "{write:?}");
     assert!(matches!(read, Err(Unavailable::NoQuorum(_))));
     assert_eq!((*alone.leadership().borrow(), alone.leader()), (None, None));

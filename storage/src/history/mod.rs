@@ -188,10 +188,16 @@ impl History {
     }
 
     /// Adds all the rows of the next entries, without waiting for the disk.
-    pub fn record(&self, rows: Vec<Row>) -> Result<()> {
+    pub fn record(&self, mut rows: Vec<Row>) -> Result<()> {
         let mut queue = lock(&self.shared.queue);
-        let (before, position) = (queue.rows.len(), queue.position);
-        queue.rows.extend(rows.into_iter().filter(|row| row.log_index > position));
+        let before = queue.rows.len();
+        rows.retain(|row| row.log_index > queue.position);
+        // Taken over if that can be, since one command may end a million jobs.
+        if before == 0 {
+            queue.rows = rows.into()
+        } else {
+            queue.rows.extend(rows)
+        }
         if (before == 0 && !queue.rows.is_empty()) || queue.rows.len() >= BATCH_ROWS {
             self.shared.changed.notify_all();
         }

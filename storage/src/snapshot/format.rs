@@ -40,11 +40,12 @@ pub(super) fn write(
 pub(crate) fn state_frames(state: &State) -> impl Iterator<Item = Vec<u8>> {
     let mut records = state.records().fuse();
     let blocks = std::iter::from_fn(move || {
-        let mut block = Vec::new();
+        let mut block = Vec::with_capacity(2 * BLOCK_BYTES);
         while block.len() < BLOCK_BYTES
             && let Some(record) = records.next()
         {
-            block.extend(record.encode_length_delimited_to_vec());
+            // Encoding fails only for want of room, and a Vec grows.
+            record.encode_length_delimited(&mut block).ok();
         }
         (!block.is_empty()).then_some(block)
     });
