@@ -17,15 +17,18 @@ pub struct Pace {
     sent: Duration,
     writers: usize,
     rests_until: Duration,
+    /// The rest ends once most of the crowd is back, so that the others have work while those commit.
+    enough: usize,
 }
 
 impl Pace {
     /// How long the next batch must wait. `None` is until a commit.
-    pub fn wait(&self, now: Duration, is_full: bool) -> Option<Duration> {
+    pub fn wait(&self, now: Duration, is_full: bool, writers: usize) -> Option<Duration> {
         if is_full {
             return (self.in_flight < FULL_IN_FLIGHT).then_some(Duration::ZERO);
         }
-        (self.in_flight == 0).then(|| self.rests_until.saturating_sub(now))
+        let rest = if writers >= self.enough { Duration::ZERO } else { self.rests_until.saturating_sub(now) };
+        (self.in_flight == 0).then_some(rest)
     }
 
     pub fn sent(&mut self, now: Duration, writers: usize) {
@@ -35,6 +38,7 @@ impl Pace {
     pub fn committed(&mut self, now: Duration, writers_waiting: usize) {
         self.in_flight -= 1;
         if self.writers + writers_waiting >= CROWD {
+            self.enough = ((self.writers + writers_waiting) * 3).div_ceil(4);
             self.rests_until = now + LONGEST_REST.min(2 * (now - self.sent));
         }
     }
@@ -48,12 +52,16 @@ mod tests {
     fn only_a_crowd_waits_and_a_full_batch_never_rests() {
         let (mut pace, ms) = (Pace::default(), Duration::from_millis);
         pace.sent(ms(0), 1);
-        assert_eq!([pace.wait(ms(0), false), pace.wait(ms(0), true)], [None, Some(ms(0))]);
+        assert_eq!([pace.wait(ms(0), false, 1), pace.wait(ms(0), true, 1)], [None, Some(ms(0))]);
         pace.committed(ms(1), 1);
-        assert_eq!(pace.wait(ms(1), false), Some(ms(0)));
+        assert_eq!(pace.wait(ms(1), false, 1), Some(ms(0)));
 
-        pace.sent(ms(1), 1);
+        pace.sent(ms(1), 6);
         pace.committed(ms(200), 2);
-        assert_eq!([pace.wait(ms(200), false), pace.wait(ms(200), true)], [Some(LONGEST_REST), Some(ms(0))]);
+        assert_eq!(
+            [5, 6].map(|writers| pace.wait(ms(200), false, writers)),
+            [Some(LONGEST_REST), Some(ms(0))]
+        );
+        assert_eq!(pace.wait(ms(200), true, 2), Some(ms(0)));
     }
 }
