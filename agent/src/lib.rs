@@ -74,7 +74,7 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result
     let node = identity.peer().host.clone();
     let controllers = Controllers::new(identity.clone(), members)?;
     let spool = spool.as_deref().map(Spool::open).transpose()?;
-    let listener = relay::listen(&socket)?;
+    let sockets = relay::Sockets::open(&socket)?;
     let ports = Ports::open(&socket, streams.as_deref(), &controllers.addresses()).await?;
     let jobs = async {
         let Some(spool) = spool else { return std::future::pending().await };
@@ -88,7 +88,7 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result
         Ok(())
     };
     tokio::select! {
-        result = relay::serve(listener, controllers.clone()) => result,
+        result = sockets.serve(controllers.clone()) => result,
         result = ports.serve(identity, controllers.clone()) => result,
         result = jobs => result,
         never = controllers.tend() => match never {},

@@ -5,14 +5,16 @@ use std::io;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use berth_client::seats::{Seat, Seated, Seats, Ticket, seats_for_one_caller};
-use berth_client::{Controllers, Credentials, RowStream, ShortPath};
+use berth_client::{Controllers, Credentials, RowStream, ShortPath, express, frame};
 use berth_proto as pb;
 use berth_proto::cluster_server::{Cluster, ClusterServer};
 use futures_util::stream::{self, Stream};
 use nix::unistd::geteuid;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixListener;
 use tokio::net::unix::UCred;
 use tokio_stream::StreamExt;
@@ -65,7 +67,22 @@ impl Ticket<tokio::net::UnixStream> for Place {
     }
 }
 
-pub fn connections(listener: UnixListener) -> impl Stream<Item = Seated<tokio::net::UnixStream, Place>> {
+/// The listeners that share one of these share each user's limit.
+pub struct Lobby {
+    seats: Arc<Seats<u32>>,
+    spares: Arc<Seats<u32>>,
+}
+
+impl Default for Lobby {
+    fn default() -> Self {
+        Self { seats: Seats::new(seats_for_one_caller()), spares: Seats::new(SPARE_SEATS) }
+    }
+}
+
+pub fn connections(
+    listener: UnixListener,
+    lobby: &Lobby,
+) -> impl Stream<Item = Seated<tokio::net::UnixStream, Place>> + use<> {
     let accepted = stream::unfold(listener, |listener| async {
         let connection = listener.accept().await.map(|(connection, _)| connection);
         if let Err(error) = &connection {
@@ -74,7 +91,7 @@ pub fn connections(listener: UnixListener) -> impl Stream<Item = Seated<tokio::n
         }
         Some((connection, listener))
     });
-    let (seats, spares) = (Seats::new(seats_for_one_caller()), Seats::new(SPARE_SEATS));
+    let (seats, spares) = (lobby.seats.clone(), lobby.spares.clone());
     accepted.filter_map(move |connection| {
         let stream = connection.ok()?;
         let peer = stream.peer_cred().ok()?;
@@ -97,9 +114,55 @@ pub fn caller(peer: Option<UCred>) -> Result<Credentials, Status> {
     Ok(Credentials { uid: peer.uid(), gid: peer.gid() })
 }
 
-pub async fn serve(listener: UnixListener, controllers: Controllers) -> Result<(), Error> {
-    let service = ClusterServer::new(Relay { controllers }).max_decoding_message_size(pb::MAX_MESSAGE_BYTES);
-    Ok(Server::builder().serve_with_incoming(service, connections(listener).map(io::Result::Ok)).await?)
+/// The same, for a connection that may be over its user's limit.
+fn seated_caller(shown: Option<(UCred, bool)>) -> Result<Credentials, Status> {
+    match shown {
+        Some((_, true)) => Err(Status::resource_exhausted(format!(
+            "a user may have {} connections to this host's agent at once",
+            seats_for_one_caller()
+        ))),
+        shown => caller(shown.map(|(peer, _)| peer)),
+    }
+}
+
+/// Where commands call: by gRPC, and for a write's first try by a frame.
+pub struct Sockets {
+    grpc: UnixListener,
+    express: UnixListener,
+}
+
+impl Sockets {
+    pub fn open(socket: &Path) -> Result<Self, Error> {
+        Ok(Self { grpc: listen(socket)?, express: listen(&express::socket_beside(socket))? })
+    }
+
+    pub async fn serve(self, controllers: Controllers) -> Result<(), Error> {
+        let (lobby, relay) = (Lobby::default(), Relay { controllers: controllers.clone() });
+        let service = ClusterServer::new(relay).max_decoding_message_size(pb::MAX_MESSAGE_BYTES);
+        let calls = connections(self.grpc, &lobby).map(io::Result::Ok);
+        let answer = |connection| drop(tokio::spawn(answer_first_try(connection, controllers.clone())));
+        tokio::select! {
+            result = Server::builder().serve_with_incoming(service, calls) => Ok(result?),
+            () = connections(self.express, &lobby).map(answer).collect() => Ok(()),
+        }
+    }
+}
+
+async fn answer_first_try(
+    Seated { mut stream, ticket }: Seated<tokio::net::UnixStream, Place>,
+    controllers: Controllers,
+) -> io::Result<()> {
+    let user = seated_caller(Some(ticket.show(&stream)));
+    let result = match frame::receive_within(&mut stream, express::MAX_BYTES).await {
+        Ok(write) => tokio::select! {
+            biased;
+            result = async { controllers.write(user?, write).await } => result,
+            // The command has been killed, so whatever has yet to reach the log is withdrawn.
+            _ = stream.read_u8() => return Ok(()),
+        },
+        Err(error) => Err(Status::invalid_argument(format!("cannot read the request: {error}"))),
+    };
+    stream.write_all(&frame::encode(&express::Outcome::from(result))).await
 }
 
 struct Relay {
@@ -108,13 +171,7 @@ struct Relay {
 
 impl Relay {
     fn caller<T>(&self, request: &Request<T>) -> Result<Credentials, Status> {
-        match request.extensions().get::<(UCred, bool)>() {
-            Some((_, true)) => Err(Status::resource_exhausted(format!(
-                "a user may have {} connections to this host's agent at once",
-                seats_for_one_caller()
-            ))),
-            shown => caller(shown.map(|&(peer, _)| peer)),
-        }
+        seated_caller(request.extensions().get().copied())
     }
 }
 

@@ -52,6 +52,6 @@ fn link(cluster: &Local, session_s: u32, read_only: bool) -> Result<String, Erro
 pub fn invitation(socket: PathBuf) -> String {
     let is_pipe =
         fstat(io::stdout()).is_ok_and(|stat| stat.st_mode & SFlag::S_IFMT.bits() == SFlag::S_IFIFO.bits());
-    let make = || link(&Local::at(socket, PATIENCE).ok()?, SESSION_S, false).ok();
+    let make = || link(&Local::at(socket, PATIENCE), SESSION_S, false).ok();
     (is_pipe || io::stdout().is_terminal()).then(make).flatten().unwrap_or_else(|| "berth dashboard".into())
 }

@@ -1,9 +1,13 @@
 //! What a certificate says: whose it is, by which token, and for how long.
 
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use berth_proto::HostRole;
 use rcgen::{DistinguishedName, DnType};
+use rustls::pki_types::CertificateDer;
 use x509_parser::oid_registry::OID_X509_SERIALNUMBER;
 use x509_parser::x509::AttributeTypeAndValue;
 
@@ -17,6 +21,8 @@ const LONGEST_LIFETIME: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 pub const DEFAULT_LIFETIME: Duration = Duration::from_secs(90 * 24 * 3600);
 
 const SERIAL_NUMBER: [u64; 4] = [2, 5, 4, 5];
+
+type Chain = Arc<Vec<CertificateDer<'static>>>;
 
 /// All that a certificate is made from, besides a key.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,6 +76,19 @@ fn printable(number: u64) -> rcgen::DnValue {
 impl Subject {
     pub fn from_pem(pem: &str) -> Option<Self> {
         Self::from_der(&x509_parser::pem::parse_x509_pem(pem.as_bytes()).ok()?.1.contents)
+    }
+
+    /// Calls come in runs on one connection, and all of those share one chain, which is then parsed once.
+    pub fn of_caller(chain: Chain) -> Option<Rc<Self>> {
+        thread_local!(static LAST: RefCell<Option<(Chain, Rc<Subject>)>> = const { RefCell::new(None) });
+        LAST.with_borrow_mut(|last| match last {
+            Some((known, subject)) if Arc::ptr_eq(known, &chain) => Some(subject.clone()),
+            _ => {
+                let subject = Rc::new(Self::from_der(chain.first()?)?);
+                *last = Some((chain, subject.clone()));
+                Some(subject)
+            }
+        })
     }
 
     pub fn from_der(der: &[u8]) -> Option<Self> {

@@ -39,6 +39,10 @@ pub fn unsent(cause: String) -> Status {
     status
 }
 
+pub(crate) fn late(limit: Duration) -> Status {
+    Status::unavailable(format!("no answer in {} s", limit.as_secs_f64().round()))
+}
+
 /// Whether another try, or another controller, may do better. A status with a source was made here from
 /// a broken connection, whatever its code.
 pub(crate) fn is_transient(status: &Status) -> bool {

@@ -244,7 +244,7 @@ impl Identity {
     }
 
     fn shown<T>(&self, request: &Request<T>) -> Result<Pass, Status> {
-        let subject = request.peer_certs().and_then(|chain| Subject::from_der(chain.first()?));
+        let subject = request.peer_certs().and_then(Subject::of_caller);
         let subject = subject.ok_or_else(no_certificate)?;
         let addressed_here = request.metadata().get(CLUSTER_ID).is_some_and(|id| id == self.cluster_id());
         if subject.cluster_id != self.cluster_id() || !addressed_here {

@@ -12,6 +12,7 @@ mod certificate;
 mod controllers;
 mod detour;
 mod disks;
+pub mod express;
 mod failure;
 pub mod frame;
 mod gate;

@@ -2,11 +2,11 @@
 //!
 //! Every command pays for this at start-up, so it starts no thread and reads no file.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::io::{self, ErrorKind, Write};
 use std::ops::ControlFlow;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, error};
 
 use berth_proto as pb;
@@ -14,12 +14,13 @@ use berth_proto::cluster_client::ClusterClient;
 use futures_util::TryFutureExt;
 use hyper_util::rt::TokioIo;
 use tokio::runtime::{Builder, Runtime};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 use tonic::Status;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::controllers::LAST_RESORT;
-use crate::failure::{causes, describe, is_transient, may_have_applied, pause};
+use crate::express;
+use crate::failure::{causes, describe, is_transient, late, may_have_applied, pause};
 use crate::metadata::host_time_ms;
 use crate::socket::{AgentStream, agent_socket};
 use crate::transport::with_large_windows;
@@ -41,9 +42,14 @@ pub enum Error {
     Refused(Status),
 }
 
-pub struct Local {
+struct Grpc {
     client: ClusterClient<Channel>,
     runtime: Runtime,
+}
+
+pub struct Local {
+    /// Made when it is first needed, which for most writes is never.
+    grpc: OnceCell<Grpc>,
     socket: PathBuf,
     patience: Duration,
     /// An agent has been at the socket, so one that is missing now is restarting.
@@ -53,28 +59,39 @@ pub struct Local {
 impl Local {
     /// Uses the agent at `BERTH_SOCKET`, and keeps trying each call for `BERTH_TIMEOUT` seconds.
     pub fn connect() -> Result<Self, Error> {
-        Self::at(agent_socket(), patience()?)
+        Ok(Self::at(agent_socket(), patience()?))
     }
 
     /// Uses the agent at `socket`, and keeps trying each call for `patience`.
-    pub fn at(socket: PathBuf, patience: Duration) -> Result<Self, Error> {
+    pub fn at(socket: PathBuf, patience: Duration) -> Self {
+        Self { grpc: OnceCell::new(), socket, patience, seen_agent: Cell::new(false) }
+    }
+
+    fn grpc(&self) -> Result<&Grpc, Error> {
+        if let Some(grpc) = self.grpc.get() {
+            return Ok(grpc);
+        }
         let runtime = Builder::new_current_thread().enable_all().build().map_err(unreachable)?;
-        let path = socket.clone();
+        let path = self.socket.clone();
         let connector = tower::service_fn(move |_| AgentStream::connect(path.clone()).map_ok(TokioIo::new));
         let channel = {
             let _context = runtime.enter();
             with_large_windows(Endpoint::from_static("http://agent")).connect_with_connector_lazy(connector)
         };
         let client = ClusterClient::new(channel).max_decoding_message_size(pb::MAX_MESSAGE_BYTES);
-        Ok(Self { client, runtime, socket, patience, seen_agent: Cell::new(false) })
+        Ok(self.grpc.get_or_init(|| Grpc { client, runtime }))
     }
 
     /// Applies a write at most once, however often it has to be sent. What the site's submit filter
     /// has to say goes to stderr, as in Slurm.
     pub fn write(&self, kind: pb::write_request::Kind) -> Result<pb::Reply, Error> {
         let write = new_write(kind)?;
-        let reply = self.retry(Effect::Writes, async |mut client| client.write(write.clone()).await);
-        let reply = reply.map_err(|error| name_old_daemon(error, &write.sealed))?.into_inner();
+        let mut tries = Tries::new(Effect::Writes);
+        let first = express::send(&self.socket, &write, limit(self.patience));
+        let reply = first.and_then(|result| self.judge(&mut tries, result)).unwrap_or_else(|| {
+            self.go_on(tries, async |mut client| Ok(client.write(write.clone()).await?.into_inner()))
+        });
+        let reply = reply.map_err(|error| name_old_daemon(error, &write.sealed))?;
         for note in &reply.notes {
             let program = env::args_os().next().map(PathBuf::from).unwrap_or_default();
             let level = if reply.refusals.is_empty() { "" } else { "error: " };
@@ -96,7 +113,7 @@ impl Local {
     ) -> Result<(), Error> {
         query.stale |= env::var_os("BERTH_STALE").is_some_and(|value| value == "1");
         let query = query.seal();
-        let opened = self.retry(Effect::Reads, async |mut client| {
+        let opened = self.retry(async |mut client| {
             let mut rest = client.query(query.clone()).await?.into_inner();
             Ok((rest.message().await?, rest))
         });
@@ -109,7 +126,7 @@ impl Local {
             if on_rows(rows).is_break() {
                 break;
             }
-            let more = self.runtime.block_on(within(self.patience, rest.message()));
+            let more = self.grpc()?.runtime.block_on(within(self.patience, rest.message()));
             next = more
                 .map_err(|status| unreachable(format!("the listing is cut short: {}", describe(&status))))?;
         }
@@ -123,13 +140,14 @@ impl Local {
 
     /// The same, for a job or for one of its steps.
     pub fn wait_for(&self, request: pb::WaitRequest) -> Result<pb::WaitReply, Error> {
+        let Grpc { client, runtime } = self.grpc()?;
         loop {
-            let failure = match self.runtime.block_on(self.client.clone().wait(request)) {
+            let failure = match runtime.block_on(client.clone().wait(request)) {
                 Ok(reply) => return Ok(reply.into_inner()),
                 Err(status) if is_transient(&status) => status,
                 Err(status) => return Err(Error::Refused(status)),
             };
-            self.retry(Effect::Reads, async |mut client| {
+            self.retry(async |mut client| {
                 sleep(RETRY_PAUSE).await;
                 let leader = client.status(pb::StatusRequest {}).await?.into_inner().leader;
                 leader.ok_or_else(|| Status::unavailable(describe(&failure)))
@@ -138,42 +156,44 @@ impl Local {
     }
 
     pub fn status(&self) -> Result<pb::ClusterStatus, Error> {
-        Ok(self
-            .retry(Effect::Reads, async |mut client| client.status(pb::StatusRequest {}).await)?
-            .into_inner())
+        Ok(self.retry(async |mut client| client.status(pb::StatusRequest {}).await)?.into_inner())
     }
 
-    fn retry<T>(
+    fn retry<T>(&self, read: impl AsyncFn(ClusterClient<Channel>) -> Result<T, Status>) -> Result<T, Error> {
+        self.go_on(Tries::new(Effect::Reads), read)
+    }
+
+    fn go_on<T>(
         &self,
-        effect: Effect,
+        mut tries: Tries,
         send: impl AsyncFn(ClusterClient<Channel>) -> Result<T, Status>,
     ) -> Result<T, Error> {
-        self.runtime.block_on(async {
-            let began = Instant::now();
-            let mut in_doubt = false;
+        let Grpc { client, runtime } = self.grpc().map_err(|error| tries.give_up(error.to_string()))?;
+        runtime.block_on(async {
             loop {
-                let left = self.patience.saturating_sub(began.elapsed());
-                let status = match within(left, send(self.client.clone())).await {
-                    Ok(answer) => {
-                        self.seen_agent.set(true);
-                        return Ok(answer);
-                    }
-                    Err(status) if is_transient(&status) => status,
-                    Err(status) if in_doubt => return Err(Error::OutcomeUnknown(describe(&status))),
-                    Err(status) => return Err(Error::Refused(status)),
-                };
-                in_doubt |= effect == Effect::Writes && may_have_applied(&status);
-                if began.elapsed() >= self.patience_after(&status) {
-                    let cause = self.explain(&status);
-                    return Err(if in_doubt {
-                        Error::OutcomeUnknown(cause)
-                    } else {
-                        Error::Unreachable(cause)
-                    });
+                let left = self.patience.saturating_sub(tries.began.elapsed());
+                if let Some(outcome) = self.judge(&mut tries, within(left, send(client.clone())).await) {
+                    return outcome;
                 }
-                sleep(pause(began.elapsed(), RETRY_PAUSE)).await;
+                sleep(pause(tries.began.elapsed(), RETRY_PAUSE)).await;
             }
         })
+    }
+
+    /// `None` if the call is to be tried again.
+    fn judge<T>(&self, tries: &mut Tries, result: Result<T, Status>) -> Option<Result<T, Error>> {
+        let status = match result {
+            Ok(answer) => {
+                self.seen_agent.set(true);
+                return Some(Ok(answer));
+            }
+            Err(status) if is_transient(&status) => status,
+            Err(status) if tries.in_doubt => return Some(Err(Error::OutcomeUnknown(describe(&status)))),
+            Err(status) => return Some(Err(Error::Refused(status))),
+        };
+        tries.in_doubt |= tries.effect == Effect::Writes && may_have_applied(&status);
+        (tries.began.elapsed() >= self.patience_after(&status))
+            .then(|| Err(tries.give_up(self.explain(&status))))
     }
 
     /// Waiting helps when an agent is restarting, but not when there never was one.
@@ -208,7 +228,10 @@ pub fn patience() -> Result<Duration, Error> {
 /// A write with an id of its own, which every try of it must carry.
 pub fn new_write(kind: pb::write_request::Kind) -> Result<pb::WriteRequest, Error> {
     let random = || getrandom::u64().map_err(unreachable);
-    let id = pb::RequestId { high: random()?, low: random()?, issued_ms: host_time_ms(), key: None };
+    // Ids that rise with time lie together in the controllers' memory. The other 84 bits are random.
+    let issued_ms = host_time_ms();
+    let high = issued_ms.cast_unsigned() << 20 | random()? >> 44;
+    let id = pb::RequestId { high, low: random()?, issued_ms, key: None };
     Ok(pb::WriteRequest { id: Some(id), kind: Some(kind), sealed: None }.seal())
 }
 
@@ -230,11 +253,31 @@ enum Effect {
     Writes,
 }
 
-/// Gives a call `patience`, and at least the time that a live agent may need to name a cause.
+/// The tries of one call so far.
+struct Tries {
+    effect: Effect,
+    began: Instant,
+    /// One of them may have been applied.
+    in_doubt: bool,
+}
+
+impl Tries {
+    fn new(effect: Effect) -> Self {
+        Self { effect, began: Instant::now(), in_doubt: false }
+    }
+
+    fn give_up(&self, cause: String) -> Error {
+        if self.in_doubt { Error::OutcomeUnknown(cause) } else { Error::Unreachable(cause) }
+    }
+}
+
+/// A try gets `patience`, and at least the time that a live agent may need to name a cause.
+fn limit(patience: Duration) -> Duration {
+    patience.max(2 * LAST_RESORT)
+}
+
 async fn within<T>(patience: Duration, call: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
-    let limit = patience.max(2 * LAST_RESORT);
-    let late = |_| Err(Status::unavailable(format!("no answer in {} s", limit.as_secs_f64().round())));
-    timeout(limit, call).await.unwrap_or_else(late)
+    timeout(limit(patience), call).await.unwrap_or_else(|_| Err(late(limit(patience))))
 }
 
 fn unreachable(cause: impl ToString) -> Error {

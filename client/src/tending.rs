@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use berth_proto as pb;
 use berth_proto::hosts_client::HostsClient;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::controllers::Controllers;
 use crate::failure::is_transient;
@@ -38,8 +38,11 @@ impl Controllers {
                     self.members.probe(leader, PAUSE);
                 }
                 Err(status) if is_transient(&status) => {
-                    // Every agent is here at once when a leader dies, and the election comes first.
-                    sleep(ELECTION.mul_f64(1.0 + fastrand::f64())).await;
+                    // Every agent is here at once when a leader dies, and the election comes first. But a
+                    // successor that is known is followed at once, since it may be the next to be replaced.
+                    let mut view = self.members.view.subscribe();
+                    let succeeded = view.wait_for(|view| view.leader().is_some_and(|new| new != leader));
+                    timeout(ELECTION.mul_f64(1.0 + fastrand::f64()), succeeded).await.ok();
                     self.members.probe(leader, ELECTION);
                 }
                 Err(_) => sleep(LONG_PAUSE).await,

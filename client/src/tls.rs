@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use futures_util::stream::{self, Stream, StreamExt};
+use futures_util::stream::{self, FuturesUnordered, Stream, StreamExt};
 use rustls::client::{ResolvesClientCert, Resumption};
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
@@ -14,7 +14,6 @@ use rustls::server::{ClientHello, NoServerSessionStorage, ResolvesServerCert, We
 use rustls::sign::CertifiedKey;
 use rustls::{ClientConfig, RootCertStore, ServerConfig, SignatureScheme};
 use tokio::net::TcpStream;
-use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_rustls::server::TlsStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
@@ -36,7 +35,11 @@ const HTTP2: &[u8] = b"h2";
     deprecated,
     reason = "ring has no post-quantum key exchange, but it is what tonic and rcgen use here"
 )]
-static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(ring::default_provider()));
+static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+    // A server picks P-384 whenever it is offered, which makes a handshake cost five times as much.
+    let kx_groups = vec![ring::kx_group::X25519];
+    Arc::new(CryptoProvider { kx_groups, ..ring::default_provider() })
+});
 
 #[derive(Debug)]
 pub(crate) struct Certified {
@@ -122,29 +125,34 @@ fn noting_certificate(mut secured: TlsStream<Accepted>) -> TlsStream<Accepted> {
     secured
 }
 
-/// Shakes hands with many at once, and passes on those that succeed.
+/// Shakes hands with many at once, and passes on those that succeed. One task does it all, so that when
+/// every node calls a new leader, its other tasks do not wait behind thousands of handshakes.
 pub(crate) fn accept(
     acceptor: TlsAcceptor,
     connections: impl Stream<Item = io::Result<Accepted>>,
 ) -> impl Stream<Item = io::Result<TlsStream<Accepted>>> {
-    let start = (acceptor, Box::pin(connections), JoinSet::new());
+    // The pause is the listener's alone: handshakes go on, and may free the descriptors that it lacks.
+    let connections = connections.filter_map(async |connection| {
+        if let Err(error) = &connection {
+            tracing::debug!("cannot accept a connection: {error}");
+            tokio::time::sleep(ACCEPT_PAUSE).await;
+        }
+        connection.ok()
+    });
+    let start = (acceptor, Box::pin(connections), FuturesUnordered::new());
     stream::unfold(start, |(acceptor, mut connections, mut handshakes)| async move {
         loop {
             tokio::select! {
-                Some(ended) = handshakes.join_next() => match ended {
-                    Ok(Ok(Ok(secured))) => {
+                Some(ended) = handshakes.next() => match ended {
+                    Ok(Ok(secured)) => {
                         return Some((Ok(noting_certificate(secured)), (acceptor, connections, handshakes)));
                     }
-                    Ok(Ok(Err(error))) => tracing::debug!("a handshake failed: {error}"),
-                    Ok(Err(_)) | Err(_) => {}
+                    Ok(Err(error)) => tracing::debug!("a handshake failed: {error}"),
+                    Err(_) => {}
                 },
-                connection = connections.next() => match connection? {
-                    Ok(connection) => drop(handshakes.spawn(timeout(HANDSHAKE_TIMEOUT, acceptor.accept(connection)))),
-                    Err(error) => {
-                        tracing::debug!("cannot accept a connection: {error}");
-                        tokio::time::sleep(ACCEPT_PAUSE).await;
-                    }
-                },
+                connection = connections.next() => {
+                    handshakes.push(timeout(HANDSHAKE_TIMEOUT, acceptor.accept(connection?)));
+                }
             }
         }
     })

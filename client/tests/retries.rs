@@ -110,7 +110,7 @@ async fn as_agent<T: Send + 'static>(script: Scripted, patience_s: u64, command:
         Some((listener.accept().await.map(|(connection, _)| connection), listener))
     });
     tokio::spawn(Server::builder().serve_with_incoming(ClusterServer::new(script), connections));
-    let run = move || command(Local::at(socket, Duration::from_secs(patience_s)).unwrap());
+    let run = move || command(Local::at(socket, Duration::from_secs(patience_s)));
     tokio::task::spawn_blocking(run).await.unwrap()
 }
 

@@ -1,8 +1,8 @@
 //! Each limit in `docs/limits.md`: what is within it works, and what is past it is refused by name or slowed.
 
-use std::io::{ErrorKind, Read};
+use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
@@ -28,7 +28,7 @@ fn start(settings: &str) -> Cluster {
 }
 
 fn connect(cluster: &Cluster) -> Local {
-    Local::at(cluster.socket(), Duration::from_secs(90)).unwrap()
+    Local::at(cluster.socket(), Duration::from_secs(90))
 }
 
 /// Submits a held job with a script and an environment of these sizes, unlike any other.
@@ -189,4 +189,34 @@ fn the_log_and_snapshots_stay_bounded_on_disk() {
         assert!(largest_mib < if writers == 1 { 190 } else { 400 });
     }
     assert_eq!(bytes_in(&state.join("log/blobs")), 0);
+}
+
+#[test]
+fn a_write_needs_no_socket_for_first_tries_and_junk_there_harms_nobody() {
+    let cluster = start("");
+    let first_tries = berth_client::express::socket_beside(&cluster.socket());
+    for junk in [&b"\x03\0\0\0\xff\xff\xff"[..], b"\xff\xff\xff\xff"] {
+        let (mut stream, mut answer) = (UnixStream::connect(&first_tries).unwrap(), Vec::new());
+        stream.write_all(junk).and_then(|()| stream.read_to_end(&mut answer)).unwrap();
+        assert!(String::from_utf8_lossy(&answer).contains("cannot read the request"));
+    }
+    assert_eq!(cluster.submit(&["--hold", "--wrap=true"]), 1);
+
+    // As when the agent dies with the request read, and as with an agent that is yet to be upgraded.
+    fs::remove_file(&first_tries).unwrap();
+    let listener = UnixListener::bind(&first_tries).unwrap();
+    let local = connect(&cluster);
+    let passing_on = thread::spawn({
+        let (socket, runtime) = (cluster.socket(), tokio::runtime::Runtime::new().unwrap());
+        move || {
+            let (stream, _) = listener.accept().unwrap();
+            let write: pb::WriteRequest = berth_client::frame::read(&stream).unwrap();
+            runtime.block_on(async {
+                let agent = Endpoint::from_shared(format!("unix://{}", socket.display())).unwrap();
+                ClusterClient::new(agent.connect_lazy()).write(write).await.unwrap().into_inner().job
+            })
+        }
+    });
+    assert_eq!([submit(&local, ask(), 100, 100).unwrap(), passing_on.join().unwrap()], [2, 2]);
+    assert_eq!(cluster.submit(&["--hold", "--wrap=true"]), 3);
 }

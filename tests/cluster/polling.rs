@@ -37,7 +37,7 @@ fn fifty_polling_loops_cause_no_election_and_shut_nobody_out() {
         let _stop = Stop(&stopped);
         for _ in 0..LOOPS {
             scope.spawn(|| {
-                let local = Local::at(cluster.socket(), Duration::from_secs(90)).unwrap();
+                let local = Local::at(cluster.socket(), Duration::from_secs(90));
                 while !stopped.load(Relaxed) {
                     local.query(query.clone(), |_| ControlFlow::Continue(())).unwrap();
                     polls.fetch_add(1, Relaxed);

@@ -184,6 +184,8 @@ async fn walk_anothers_socket(cluster: &Cluster) {
     cluster.adopt(agent.spawn().unwrap());
     eventually("the agent listens", || std::os::unix::net::UnixStream::connect(&socket).is_ok());
     walk_socket(&socket, false).await;
+    let first_try = berth_client::express::send(&socket, &Default::default(), Duration::from_secs(90));
+    assert_eq!(first_try.unwrap().unwrap_err().code(), Code::PermissionDenied);
 }
 
 /// For each field of a message's oneof, but those named, its name and the message with that field empty.

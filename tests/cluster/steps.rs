@@ -171,7 +171,7 @@ fn an_allocation_keeps_its_time_limit_and_a_step_can_be_cancelled_alone() {
     let jobs = vec![pb::JobRef { id: 1, tasks: vec![] }];
     let update =
         pb::change::Kind::UpdateJobs(pb::UpdateJobs { jobs, time_limit_s: Some(1), ..Default::default() });
-    let agent = berth_client::Local::at(cluster.socket(), std::time::Duration::from_secs(60)).unwrap();
+    let agent = berth_client::Local::at(cluster.socket(), std::time::Duration::from_secs(60));
     agent.write(pb::write_request::Kind::Change(pb::Change { kind: Some(update) })).unwrap();
     assert_ne!(status(&mut srun), Some(0));
     cluster.await_state(1, "TIMEOUT");

@@ -57,11 +57,13 @@ impl Ports {
         let connections = identity.secure(incoming(self.remote))?;
         let board = Switchboard::new(identity, controllers, address);
         let service = StreamsServer::new(board.clone()).max_decoding_message_size(MAX_PARCEL_BYTES);
-        let local = relay::connections(self.local).for_each(async |Seated { stream, ticket }| {
-            if let (Ok(user), false) = (relay::caller(stream.peer_cred().ok()), ticket.is_spare) {
-                tokio::spawn(board.clone().answer(user, stream).map(move |()| drop(ticket)));
-            }
-        });
+        let local = relay::connections(self.local, &relay::Lobby::default()).for_each(
+            async |Seated { stream, ticket }| {
+                if let (Ok(user), false) = (relay::caller(stream.peer_cred().ok()), ticket.is_spare) {
+                    tokio::spawn(board.clone().answer(user, stream).map(move |()| drop(ticket)));
+                }
+            },
+        );
         tokio::select! {
             result = berth_client::server().add_service(service).serve_with_incoming(connections) => Ok(result?),
             () = local => Ok(()),

@@ -16,7 +16,7 @@ use super::{config, create, down, start};
 
 /// None while some daemon is too old to tell, or to have let it change.
 pub fn live_site(layout: &Layout, patience: Duration) -> Result<Option<pb::Site>> {
-    match config::ask(&Local::at(layout.login_socket(), patience)?, None) {
+    match config::ask(&Local::at(layout.login_socket(), patience), None) {
         Err(berth_client::Error::Refused(status)) if status.code() == Code::FailedPrecondition => Ok(None),
         answer => Ok(answer?.site),
     }

@@ -153,7 +153,7 @@ impl Demo {
     }
 
     fn status(&self) -> Result<pb::ClusterStatus> {
-        Ok(Local::at(self.layout.login_socket(), PATIENCE)?.status()?)
+        Ok(Local::at(self.layout.login_socket(), PATIENCE).status()?)
     }
 
     fn show_controllers(&self) -> Result<pb::ClusterStatus> {

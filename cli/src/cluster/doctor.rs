@@ -39,7 +39,7 @@ type Findings = (String, Vec<Fault>);
 
 pub fn run() -> Result<ExitCode, Error> {
     crate::end_quietly_on_closed_pipe();
-    let cluster = Local::at(agent_socket(), PATIENCE).map_err(Error::new)?;
+    let cluster = Local::at(agent_socket(), PATIENCE);
     let status = match cluster.status() {
         Ok(status) => status,
         Err(error) => {

@@ -115,7 +115,7 @@ impl Startup<'_> {
         let is_new = |daemon: &Daemon| self.started.iter().any(|(started, _)| started == daemon);
         let awaited = |daemon: &Daemon| self.began.elapsed() < PATIENCE_FOR_OLD || is_new(daemon);
         let agent = |daemon: &Daemon| Local::at(self.layout.home(daemon).join(SOCKET), Duration::ZERO);
-        let login = agent(&Daemon::Login)?;
+        let login = agent(&Daemon::Login);
         let status = login.status()?;
         for own in status.controllers.iter().filter(|own| awaited(&Daemon::Controller(own.id))) {
             if !matches!(own.role(), pb::Role::Leader | pb::Role::Follower | pb::Role::Replica) {
@@ -137,7 +137,7 @@ impl Startup<'_> {
         }
         for daemon in self.daemons.iter().filter(|daemon| awaited(daemon)) {
             if matches!(daemon, Daemon::Agent(_)) {
-                agent(daemon)?.status()?;
+                agent(daemon).status()?;
             }
             if pid_file::holder(&self.layout.pid_file(daemon))?.is_none() {
                 return Ok(Some(format!("{daemon} is not running")));
