@@ -105,16 +105,30 @@ struct Report {
     by_user: Vec<Calls>,
 }
 
+/// Many at once, since a large site has thousands of callers and a slow directory.
+fn name_users(all: &mut [Calls]) {
+    const AT_ONCE: usize = 64;
+    let name = |calls: &mut Calls| {
+        if let Ok(Some(user)) = User::from_uid(calls.uid.into()) {
+            calls.kind = user.name;
+        }
+    };
+    all.iter_mut().for_each(|calls| calls.kind = calls.uid.to_string());
+    std::thread::scope(|scope| {
+        for some in all.chunks_mut(all.len().div_ceil(AT_ONCE).max(1)) {
+            // Without a thread, they go by number.
+            std::thread::Builder::new().spawn_scoped(scope, || some.iter_mut().for_each(name)).ok();
+        }
+    });
+}
+
 impl Report {
     fn new(parts: Vec<Statistics>, rank: Rank) -> Self {
         let controllers = parts.len();
         let sum = parts.into_iter().reduce(add).unwrap_or_default();
         let by_kind = grouped(&sum.calls, |calls| (0, calls.kind.clone()), rank);
         let mut by_user = grouped(&sum.calls, |calls| (calls.uid, String::new()), rank);
-        for calls in &mut by_user {
-            let user = User::from_uid(calls.uid.into()).ok().flatten();
-            calls.kind = user.map_or_else(|| calls.uid.to_string(), |user| user.name);
-        }
+        name_users(&mut by_user);
         Self { controllers, sum, by_kind, by_user }
     }
 
