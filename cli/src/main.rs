@@ -3,6 +3,7 @@
 //! Slurm's commands and job supervisors start thousands of times a second, so they are dispatched
 //! before any argument parser, runtime or logger is built.
 
+mod allocator;
 mod audit;
 mod cluster;
 mod dashboard;

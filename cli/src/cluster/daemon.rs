@@ -34,6 +34,7 @@ pub fn controller(file: &Path) -> Result<()> {
     let address = settings.listen_address(file)?.clone();
     berth_agent::raise_open_file_limit();
     let _pid_file = claim(&base, settings.pid_file.clone())?;
+    crate::allocator::share_heaps();
     serve(Runtime::new()?, async move {
         let stop = stop_signal()?;
         let listener = TcpListener::bind(&address).await.map_err(|cause| Error::Listen { address, cause })?;
@@ -48,6 +49,7 @@ pub fn controller(file: &Path) -> Result<()> {
             site,
             snapshot_entries: settings.snapshot_entries.map(NonZeroU64::get),
         };
+        tokio::spawn(crate::allocator::switch_once_large());
         Ok(berth_controller::run(options, stop).await?)
     })
 }
