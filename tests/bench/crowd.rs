@@ -29,11 +29,20 @@ pub struct Submission {
 }
 
 impl Submission {
-    /// The bytes of its script, and of what its environment does not share with its user's others.
-    pub const OWN_BYTES: usize = 64;
+    /// Its script, and the one variable that its user's other jobs lack.
+    fn own_text(&self, number: usize) -> [String; 2] {
+        [
+            format!("#!/bin/sh\nsleep {:6}; ./analyse --sample {number:07}\n", self.runs_s),
+            format!("SAMPLE={number:07}\0"),
+        ]
+    }
+
+    pub fn own_bytes(&self) -> usize {
+        self.own_text(0).concat().len()
+    }
 
     fn write(self, number: usize) -> (Credentials, pb::WriteRequest) {
-        let uid = FIRST_UID + self.user;
+        let (uid, [script, variable]) = (FIRST_UID + self.user, self.own_text(number));
         let home = format!("/home/{uid}/project").into_bytes();
         let process = pb::Process {
             work_dir: home.clone(),
@@ -45,8 +54,7 @@ impl Submission {
         let ask = self
             .ask
             .spec(|spec| (spec.name, spec.process) = (format!("sample-{number}"), Some(process.into())));
-        let script = format!("#!/bin/sh\nsleep {:6}; ./analyse --sample {number:07}\n", self.runs_s);
-        let environment = format!("{}SAMPLE={number:07}\0USER={uid}\0", *MODULES);
+        let environment = format!("{}{variable}USER={uid}\0", *MODULES);
         let submit =
             pb::Submit { request: Some(ask.0), script: script.into(), environment: environment.into() };
         (Credentials { uid, gid: uid }, new_write(pb::write_request::Kind::Submit(submit)).unwrap())

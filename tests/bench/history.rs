@@ -131,7 +131,7 @@ fn site() -> Cluster {
          PartitionName=general Nodes=n[1-{NODES}] Default=YES\nPartitionName=gpu Nodes=g[1-50]\n\
          PartitionName=staff Nodes=n[1-10]\n"
     );
-    let cluster = Cluster::start_with(&conf, &["--emulate", "--controllers", "1"]);
+    let cluster = Cluster::start_with(&conf, &["--emulate"]);
     let accounts = Vec::from_iter((0..ACCOUNTS).map(|account| format!("a{account}")));
     cluster.sh(&format!("sacctmgr -i add account {}", accounts.join(",")));
     cluster
@@ -143,9 +143,13 @@ pub fn measure(jobs: usize) {
     cluster.down();
     let began = Instant::now();
     let (attempts, seconds) = fill(&cluster, jobs as u64, first);
-    let megabytes =
-        cluster.dir().join(controller(1)).join("state/history.db").metadata().unwrap().len() >> 20;
+    let file = |id| cluster.dir().join(controller(id)).join("state/history.db");
+    let megabytes = file(1).metadata().unwrap().len() >> 20;
     println!("Writing {jobs} finished jobs: {:.0} s, {megabytes} MiB", began.elapsed().as_secs_f64());
+    for id in [2, 3] {
+        std::fs::copy(file(1), file(id)).unwrap();
+    }
+    nix::unistd::sync();
     cluster.up();
 
     let date = |ms| Timestamp::from_millisecond(ms).unwrap().strftime("%Y-%m-%dT%H:%M:%S").to_string();

@@ -5,12 +5,15 @@ mod harness;
 
 mod crowd;
 mod failover;
+mod growth;
 mod history;
 mod process;
 mod replicas;
 mod scale;
 mod site;
 mod steps;
+mod stopwatch;
+mod wide;
 mod workloads;
 
 use std::collections::BTreeMap;
@@ -35,6 +38,9 @@ struct Options {
     /// How many emulated nodes the large site has
     #[arg(long, default_value_t = 1000)]
     nodes: usize,
+    /// What each look-up of a user or a group takes on the large site
+    #[arg(long, default_value_t = 0)]
+    look_up_ms: u64,
     /// Leave Slurm out
     #[arg(long)]
     alone: bool,
@@ -55,6 +61,10 @@ enum Part {
     Failover,
     /// Every command on a large site, with `--nodes` and `--jobs` (berth only)
     Scale,
+    /// Some commands as the queue grows to a million; rewrites docs/growth.svg (berth only)
+    Growth,
+    /// Long chains, huge arrays, deep trees and the like, at two sizes (berth only)
+    Wide,
     /// sacct and sreport over `--jobs` finished jobs (berth only)
     History,
     /// Queries served by one follower and by four (berth only)
@@ -112,7 +122,13 @@ fn main() {
         failover::measure();
     }
     if wants(Part::Scale) {
-        scale::measure(options.nodes, options.jobs);
+        scale::measure(options.nodes, options.jobs, Duration::from_millis(options.look_up_ms));
+    }
+    if wants(Part::Growth) {
+        growth::measure();
+    }
+    if wants(Part::Wide) {
+        wide::measure();
     }
     if wants(Part::History) {
         history::measure(options.jobs);

@@ -76,13 +76,13 @@ impl Drop for Quota {
     }
 }
 
-/// What `squeue -u` asks.
-fn listing(uid: u32) -> pb::QueryRequest {
+/// What `squeue` asks.
+fn listing(filter: pb::JobFilter) -> pb::QueryRequest {
     let columns =
         ["id", "partition", "name", "user", "state_code", "elapsed", "node_count", "nodes_or_reason"];
     let by = |field: &str, descending| pb::SortKey { field: field.into(), descending };
     pb::QueryRequest {
-        filter: Some(pb::JobFilter { uids: vec![uid], ..Default::default() }),
+        filter: Some(filter),
         columns: columns.map(Into::into).into(),
         order: vec![by("partition", false), by("state_code", false), by("priority", true)],
         table: Some(pb::query_request::Table::Queue(pb::QueueTable::default())),
@@ -91,7 +91,7 @@ fn listing(uid: u32) -> pb::QueryRequest {
 }
 
 /// Queries a second, and the leader's part of the controllers' CPU time in percent.
-fn serve(followers: u64) -> (f64, f64) {
+fn serve(followers: u64, is_by_user: bool) -> (f64, f64) {
     let cluster =
         Cluster::start_with(&site(1), &["--emulate", "--controllers", &(followers + 1).to_string()]);
     let crowd = Crowd::new(&cluster);
@@ -106,12 +106,19 @@ fn serve(followers: u64) -> (f64, f64) {
         crowd.call(32, move |controllers, number| {
             let (uid, counter) = (FIRST_UID + number as u32 % USERS, counter.clone());
             async move {
-                let mut rows = controllers.query(Credentials { uid, gid: uid }, listing(uid)).await.unwrap();
+                let (mut filter, id) =
+                    (pb::JobFilter::default(), 1 + number % (USERS as usize * JOBS_PER_USER));
+                match is_by_user {
+                    true => filter.uids.push(uid),
+                    false => filter.jobs.push(pb::JobRef { id: id as u64, tasks: Vec::new() }),
+                }
+                let mut rows =
+                    controllers.query(Credentials { uid, gid: uid }, listing(filter)).await.unwrap();
                 let mut bytes = 0;
                 while let Some(chunk) = rows.next().await {
                     bytes += chunk.unwrap().text.len();
                 }
-                assert!(bytes > 10 * JOBS_PER_USER, "the listing is short");
+                assert!(bytes > 10 * if is_by_user { JOBS_PER_USER } else { 1 }, "the listing is short");
                 counter.fetch_add(1, Relaxed);
                 began.elapsed() < SPELL
             }
@@ -122,10 +129,15 @@ fn serve(followers: u64) -> (f64, f64) {
 }
 
 pub fn reads() {
-    let [one, four] = [1, 4].map(serve);
-    println!(
-        "Listings of {JOBS_PER_USER} jobs a second, with each controller held to {QUOTA_PERCENT}% of a core:"
-    );
-    println!("One follower {:.0}, four {:.0}: {:.2} times as many", one.0, four.0, four.0 / one.0);
-    println!("The leader's part of the controllers' CPU time: {:.0}% and {:.0}%", one.1, four.1);
+    println!("Queries a second, with each controller held to {QUOTA_PERCENT}% of a core:");
+    for (jobs, is_by_user) in [(JOBS_PER_USER, true), (1, false)] {
+        let [one, four] = [1, 4].map(|followers| serve(followers, is_by_user));
+        println!(
+            "For {jobs} jobs, one follower {:.0}, four {:.0}: {:.2} times as many",
+            one.0,
+            four.0,
+            four.0 / one.0
+        );
+        println!("The leader's part of the controllers' CPU time: {:.0}% and {:.0}%", one.1, four.1);
+    }
 }

@@ -8,15 +8,15 @@ use berth_state::fixture::ask;
 use fastrand::Rng;
 
 use crate::crowd::{Crowd, FIRST_UID, Submission, USERS};
-use crate::harness::{Cluster, Run, controller, eventually};
-use crate::process::memory_mb;
-use crate::workloads::timed;
+use crate::harness::{Cluster, Run, Shim, controller, eventually};
+use crate::process::{cpu_time, memory_mb};
+use crate::stopwatch::Stopwatch;
 use crate::{median, ms};
 
 const ACCOUNTS: u32 = 25;
 const CPUS: u32 = 64;
-const RUNNING_PER_NODE: usize = 6;
-const CALLERS: usize = 1000;
+pub const RUNNING_PER_NODE: usize = 6;
+pub const CALLERS: usize = 1000;
 
 /// `JOB` is the last job submitted, and `USER` one of the 500.
 const COMMANDS: &[&str] = &[
@@ -47,10 +47,30 @@ const COMMANDS: &[&str] = &[
     "sbatch --hold --wrap true",
     "sbatch --hold --array 1-100000 --wrap true",
     "scontrol update job JOB TimeLimit=90",
-    "sacctmgr -i modify account a1 set fairshare=2",
+    "sacctmgr -i modify account a1 set fairshare=TURN",
+    "sacctmgr -i modify account a1 set MaxJobs=10TURN",
+    "sacctmgr -i add user newcomerTURN account=a1",
+    "sacctmgr -i delete user newcomerTURN",
+    "scontrol update PartitionName=staff MaxTime=10TURN",
+    "scontrol update NodeName=nTURN State=DRAIN Reason=fans",
+    "GET /api/v1/jobs",
+    "GET /api/v1/jobs?name=sample-7",
+    "GET /api/v1/jobs?qos=none",
+    "GET /api/v1/jobs/JOB",
+    "GET /api/v1/nodes",
+    "GET /metrics",
+    "GET /view/",
+    "GET /view/queue",
+    "GET /view/jobs/JOB",
+    "GET /view/nodes",
+    "GET /view/plan",
+    "GET /view/shares",
 ];
+/// A change of the configuration is timed once, and last, since every controller then rebuilds its state.
+const RECONFIGURE: &str = "berth config apply site.toml";
 
-fn site(nodes: usize) -> Cluster {
+/// With a shim for its daemons, if their directory is to be slow.
+pub fn site(nodes: usize, has_shim: bool) -> (Cluster, Option<Shim>) {
     let accounts = (0..ACCOUNTS).map(|account| format!("a{account}")).collect::<Vec<_>>().join(",");
     let conf = format!(
         "ClusterName=large\nSelectType=select/cons_tres\nSelectTypeParameters=CR_CPU_Memory\nDefMemPerCPU=1000\n\
@@ -60,7 +80,10 @@ fn site(nodes: usize) -> Cluster {
          PartitionName=general Nodes=ALL Default=YES DefaultTime=60 AllowAccounts=root,{accounts}\n\
          PartitionName=staff Nodes=n[1-10] AllowGroups=root\n"
     );
-    let cluster = Cluster::start_with(&conf, &["--emulate"]);
+    let cluster = Cluster::unstarted("cluster");
+    let (shim, mut up) = (has_shim.then(|| Shim::new(&cluster, "all")), cluster.up_command());
+    up.args(["--emulate", "--config"]).arg(cluster.write("slurm.conf", conf));
+    up.envs(shim.iter().flat_map(Shim::environment)).succeeds();
     cluster.sh("sacctmgr -i add account science");
     for account in 0..ACCOUNTS {
         let users = (account..USERS).step_by(ACCOUNTS as usize).map(|user| (FIRST_UID + user).to_string());
@@ -71,11 +94,11 @@ fn site(nodes: usize) -> Cluster {
             users.collect::<Vec<_>>().join(",")
         ));
     }
-    cluster
+    (cluster, shim)
 }
 
 /// Six of these fill a node. They end within half an hour.
-fn running_job(number: usize) -> Submission {
+pub fn running_job(number: usize) -> Submission {
     let mut rng = Rng::with_seed(number as u64);
     let ask = ask().cpus(rng.u32(4..=17)).memory_mb(rng.u64(8..=40) * 1000);
     let ask = ask.spec(|spec| spec.time_limit_s = 60 * rng.u32(600..4000));
@@ -83,7 +106,7 @@ fn running_job(number: usize) -> Submission {
 }
 
 /// A few hundred sizes and 4,000 time limits. One in twenty takes up to 64 whole nodes.
-fn waiting_job(number: usize) -> Submission {
+pub fn waiting_job(number: usize) -> Submission {
     let mut rng = Rng::with_seed(number as u64);
     let (nodes, cpus) = if rng.u32(0..20) == 0 { (1 << rng.u32(0..7), CPUS) } else { (1, rng.u32(4..=17)) };
     let ask = ask().nodes(nodes).cpus(cpus).memory_mb(u64::from(cpus) * (2000 + 200 * rng.u64(0..10)));
@@ -104,25 +127,42 @@ fn term(cluster: &Cluster) -> u64 {
     status["controllers"].as_array().unwrap().iter().filter_map(|each| each["term"].as_u64()).max().unwrap()
 }
 
-pub fn measure(nodes: usize, pending: usize) {
-    let cluster = site(nodes);
+fn controllers_cpu_time(cluster: &Cluster) -> Vec<Duration> {
+    (1..=3).map(|id| cpu_time(cluster.pid(&controller(id)))).collect()
+}
+
+/// Each look-up of a user or a group takes `look_up`, once the queue is full.
+pub fn measure(nodes: usize, pending: usize, look_up: Duration) {
+    let (cluster, shim) = site(nodes, !look_up.is_zero());
     let (crowd, running) = (Crowd::new(&cluster), nodes * RUNNING_PER_NODE);
     crowd.submit(0..running, CALLERS, running_job);
-    let (before, first_term, began) = (resident_mb(&cluster, "VmRSS"), term(&cluster), Instant::now());
+    let (before, first_term) = (resident_mb(&cluster, "VmRSS"), term(&cluster));
+    let (idle, began) = (controllers_cpu_time(&cluster), Instant::now());
     crowd.submit(running..running + pending, CALLERS, waiting_job);
     let rate = pending as f64 / began.elapsed().as_secs_f64();
+    let used = controllers_cpu_time(&cluster).into_iter().zip(idle);
+    let used = Vec::from_iter(used.map(|(after, before)| (after - before).as_micros() / pending as u128));
+    // The most replay that a restart can meet is now, before the snapshot that a calm brings.
+    let (at_once, follower) = (resident_mb(&cluster, "VmRSS"), cluster.leader() % 3 + 1);
+    cluster.kill(&controller(follower));
+    println!("\nRestarting a follower as the last job arrives: {:.0} ms", restart(&cluster, follower));
     sleep(Duration::from_secs(5));
-    let after = resident_mb(&cluster, "VmRSS");
+    let later = resident_mb(&cluster, "VmRSS");
+    let after = Vec::from_iter(at_once.into_iter().zip(later).map(|(at_once, later)| at_once.max(later)));
     let growth = after.iter().zip(before).map(|(after, before)| after - before).fold(0.0, f64::max);
-    println!("\n{nodes} nodes, {} running, {} pending", count(&cluster, "R"), count(&cluster, "PD"));
-    println!("Submissions over gRPC, a second: {rate:.0}");
+    println!("{nodes} nodes, {} running, {} pending", count(&cluster, "R"), count(&cluster, "PD"));
+    println!("Submissions over gRPC, a second: {rate:.0}; CPU for each, by controller: {used:?} µs");
     println!(
         "Memory for each job, on the controller that grew most: {:.0} bytes, {} of them script and environment",
         growth * 1024.0 * 1024.0 / pending as f64,
-        Submission::OWN_BYTES
+        waiting_job(0).own_bytes()
     );
     println!("Resident, MB: {after:.0?}; at the peak {:.0?}", resident_mb(&cluster, "VmHWM"));
 
+    let mut stopwatch = Stopwatch::new(&cluster);
+    stopwatch.values = vec![("JOB", (running + pending).to_string()), ("USER", FIRST_UID.to_string())];
+    stopwatch.environment.extend(shim.iter().flat_map(Shim::environment));
+    shim.inspect(|shim| shim.delay_look_ups(look_up));
     let is_over = AtomicBool::new(false);
     thread::scope(|scope| {
         scope.spawn(|| {
@@ -131,44 +171,51 @@ pub fn measure(nodes: usize, pending: usize) {
                 sleep(Duration::from_millis(100));
             }
         });
-        let timing = scope.spawn(|| time_commands(&cluster, running + pending)).join();
+        let timing = scope.spawn(|| time_commands(&stopwatch)).join();
         is_over.store(true, Relaxed);
         timing.unwrap();
     });
     let has_snapshot = |id| cluster.dir().join(controller(id)).join("state/snapshot").exists();
     let snapshots = (1..=3).filter(|&id| has_snapshot(id)).count();
     println!("Controllers with a snapshot: {snapshots}; elections: {}", term(&cluster) - first_term);
-    lose_leader(&cluster);
+    (0..3).for_each(|_| lose_leader(&cluster));
+
+    let shown = cluster.run("berth", &["config", "show"]);
+    cluster.write("site.toml", shown.replacen("n[1-10]", "n[1-20]", 1));
+    println!("`{RECONFIGURE}`: {:.0} ms", stopwatch.once(RECONFIGURE));
 }
 
 /// While ten jobs a second arrive, and others end.
-fn time_commands(cluster: &Cluster, job: usize) {
+fn time_commands(stopwatch: &Stopwatch) {
     println!("| Command | Median, ms | Worst, ms |\n| --- | --- | --- |");
     for line in COMMANDS {
-        let filled = line.replace("JOB", &job.to_string()).replace("USER", &FIRST_UID.to_string());
-        let words: Vec<_> = filled.split(' ').collect();
-        let once = || timed(cluster.command(words[0]).args(&words[1..]).stderr(std::process::Stdio::null()));
-        let began = Instant::now();
-        let has_time = |&run: &usize| run < 3 || began.elapsed() < Duration::from_secs(2);
-        let times: Vec<f64> = (0..9).take_while(has_time).map(|_| once()).collect();
+        let times = stopwatch.repeatedly(line);
         let worst = times.iter().copied().fold(0.0, f64::max);
         println!("| `{line}` | {:.1} | {worst:.1} |", median(times));
     }
 }
 
+/// Milliseconds from starting a dead controller to its having caught up.
+fn restart(cluster: &Cluster, id: u64) -> f64 {
+    let applied = |id: u64| cluster.status()["controllers"][id as usize - 1]["applied"].as_u64().unwrap_or(0);
+    let (target, began) = (applied(cluster.leader()), Instant::now());
+    cluster.restart(&controller(id));
+    eventually("the controller has caught up", || applied(id) >= target);
+    ms(began.elapsed())
+}
+
+/// A node is not responding long before it is down, and within this time if it fails to find the new leader.
 fn lose_leader(cluster: &Cluster) {
     let (old, began) = (cluster.leader(), Instant::now());
     cluster.kill_without_waiting(&controller(old));
     cluster.submit(&["--hold", "--wrap", "true"]);
-    println!("From kill -9 of the leader to the next accepted job: {:.0} ms", ms(began.elapsed()));
+    let took = ms(began.elapsed());
     let out_of_service = || cluster.command("sinfo").args(["-hNd", "-o", "%N"]).succeeds().lines().count();
-    let watched = (0..30).map(|_| (sleep(Duration::from_millis(500)), out_of_service()).1);
-    println!("Most nodes not responding in the next 15 s: {}", watched.max().unwrap());
-    println!("Nodes down: {}", cluster.run("sinfo", &["-hN", "-t", "down", "-o", "%N"]).lines().count());
-
-    let applied = |id: u64| cluster.status()["controllers"][id as usize - 1]["applied"].as_u64().unwrap_or(0);
-    let (target, began) = (applied(cluster.leader()), Instant::now());
-    cluster.restart(&controller(old));
-    eventually("the controller has caught up", || applied(old) >= target);
-    println!("From starting that controller to its having caught up: {:.0} ms", ms(began.elapsed()));
+    let watched = (0..40).map(|_| (sleep(Duration::from_millis(500)), out_of_service()).1);
+    println!(
+        "From kill -9 of the leader to the next accepted job: {took:.0} ms; most nodes not responding in the next \
+         20 s: {}; restarting that controller: {:.0} ms",
+        watched.max().unwrap(),
+        restart(cluster, old)
+    );
 }

@@ -19,6 +19,8 @@ const ARRAY_TASKS: usize = 2000;
 const SEPARATE_JOBS: usize = 1000;
 const CANCEL_PATIENCE: Duration = Duration::from_secs(60);
 const CONTENTION: Duration = Duration::from_secs(10);
+/// With fewer, the 99th percentile would be the worst.
+const LEAST_SAMPLES: usize = 100;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Measure {
@@ -193,8 +195,8 @@ fn contend(site: &Site, first_number: usize, record: &mut impl FnMut(Figure)) {
             sleep(Duration::from_millis(20));
             timed(&mut unlike_job(site, number))
         };
-        let times: Vec<f64> =
-            (first_number..).take_while(|_| began.elapsed() < CONTENTION).map(submit).collect();
+        let goes_on = |&number: &usize| number < first_number + LEAST_SAMPLES || began.elapsed() < CONTENTION;
+        let times: Vec<f64> = (first_number..).take_while(goes_on).map(submit).collect();
         is_over.store(true, Relaxed);
         times
     });

@@ -1,10 +1,11 @@
-/* Preloaded into a daemon, to shift its date, slow its syncs and rename its users. The file that SHIM_CONTROL
- * names holds the settings, and a change to it takes effect at once. Monotonic clocks are left alone, as when a date
- * is set. */
+/* Preloaded into a daemon, to shift its date, slow its syncs and its directory, and rename its users. The file that
+ * SHIM_CONTROL names holds the settings, and a change to it takes effect at once. Monotonic clocks are left alone, as
+ * when a date is set. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <grp.h>
 #include <pwd.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -17,6 +18,7 @@ struct control {
   int64_t clock_shift_s;
   int64_t sync_delay_ms;
   int64_t renames_users;
+  int64_t look_up_delay_ms;
 };
 
 static const struct control none;
@@ -47,8 +49,25 @@ time_t time(time_t *copy) {
   return now.tv_sec;
 }
 
+static void rest(int64_t ms) {
+  struct timespec left = {ms / 1000, ms % 1000 * 1000000};
+  while (ms > 0 && nanosleep(&left, &left) != 0 && errno == EINTR) continue;
+}
+
+#define SLOW_LOOK_UP(name, key_type, entry_type)                                                    \
+  int name(key_type key, entry_type *entry, char *room, size_t size, entry_type **found) {          \
+    int (*real)(key_type, entry_type *, char *, size_t, entry_type **) = dlsym(RTLD_NEXT, #name);   \
+    rest(control->look_up_delay_ms);                                                                \
+    return real(key, entry, room, size, found);                                                     \
+  }
+
+SLOW_LOOK_UP(getpwnam_r, const char *, struct passwd)
+SLOW_LOOK_UP(getgrnam_r, const char *, struct group)
+SLOW_LOOK_UP(getgrgid_r, gid_t, struct group)
+
 int getpwuid_r(uid_t uid, struct passwd *user, char *room, size_t size, struct passwd **found) {
   int (*real)(uid_t, struct passwd *, char *, size_t, struct passwd **) = dlsym(RTLD_NEXT, "getpwuid_r");
+  rest(control->look_up_delay_ms);
   int result = real(uid, user, room, size, found);
   if (result != 0 || !control->renames_users) return result;
   if (!*found) *user = (struct passwd){.pw_passwd = "", .pw_uid = uid, .pw_gecos = "", .pw_dir = "/", .pw_shell = ""};
@@ -58,9 +77,7 @@ int getpwuid_r(uid_t uid, struct passwd *user, char *room, size_t size, struct p
 }
 
 static int slowly(long call, int file) {
-  int64_t ms = control->sync_delay_ms;
-  struct timespec left = {ms / 1000, ms % 1000 * 1000000};
-  while (ms > 0 && nanosleep(&left, &left) != 0 && errno == EINTR) continue;
+  rest(control->sync_delay_ms);
   return syscall(call, file);
 }
 

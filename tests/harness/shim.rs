@@ -1,4 +1,4 @@
-//! Wrong clocks, slow disks and changed users for chosen processes, through the library in `shim.c`.
+//! Wrong clocks, slow disks, slow directories and changed users for chosen processes, through the library in `shim.c`.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -27,7 +27,7 @@ impl Shim {
                 .succeeds();
         }
         let control = cluster.work_dir().join(format!("{host}.shim"));
-        fs::write(&control, [0; 24]).unwrap();
+        fs::write(&control, [0; 32]).unwrap();
         Self { library, control }
     }
 
@@ -49,6 +49,11 @@ impl Shim {
     /// Gives every uid to somebody else.
     pub fn rename_users(&self) {
         self.set(2, 1);
+    }
+
+    /// Sets what is added to each look-up of a user or a group.
+    pub fn delay_look_ups(&self, delay: Duration) {
+        self.set(3, delay.as_millis() as i64);
     }
 
     fn set(&self, field: u64, value: i64) {
