@@ -1,10 +1,13 @@
 //! Scripts and environments, stored once for each user however many jobs share them.
 
 use std::cmp::Ordering;
+use std::hint::black_box;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use imbl::OrdMap;
+
+use crate::warmed;
 
 /// The first half of a BLAKE3 hash. All zeroes stands for no bytes, which are not stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -100,7 +103,8 @@ impl Contents {
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (u32, Bytes)> {
-        self.stored.iter().map(|(&(uid, _), stored)| (uid, Bytes::from_owner(stored.data.clone())))
+        warmed(&self.stored, |(_, stored)| _ = black_box(stored.data.first().copied()))
+            .map(|(&(uid, _), stored)| (uid, Bytes::from_owner(stored.data.clone())))
     }
 
     /// Stores data that a job is about to refer to.

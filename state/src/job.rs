@@ -119,11 +119,15 @@ impl JobContent {
 
 /// The same items, each some time after `warm` has seen it. A long listing would otherwise wait for memory at
 /// every job: in a short loop over many, those waits overlap.
-pub fn warmed<T>(items: &[T], warm: impl Fn(&T)) -> impl Iterator<Item = &T> {
-    items.chunks(64).flat_map(move |chunk| {
-        chunk.iter().for_each(&warm);
-        chunk
-    })
+pub fn warmed<T: Copy>(items: impl IntoIterator<Item = T>, warm: impl Fn(T)) -> impl Iterator<Item = T> {
+    let mut items = items.into_iter().fuse();
+    let next_chunk = move || {
+        let mut chunk = Vec::with_capacity(64);
+        chunk.extend(items.by_ref().take(64));
+        chunk.iter().copied().for_each(&warm);
+        Some(chunk).filter(|chunk| !chunk.is_empty())
+    };
+    std::iter::from_fn(next_chunk).flatten()
 }
 
 pub(crate) fn least_time_s(spec: &Spec) -> u32 {

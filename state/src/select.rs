@@ -114,7 +114,7 @@ impl State {
             }
             None => self.jobs().collect(),
         };
-        warmed(&candidates, |job| job.warm()).copied().filter(|job| matcher.matches(job)).collect()
+        warmed(candidates, |job| job.warm()).filter(|job| matcher.matches(job)).collect()
     }
 
     /// Every job has a partition, so these keys are also the index by phase alone.

@@ -9,7 +9,8 @@ use crate::content::{self, Contents};
 use crate::index::Index;
 use crate::spec::shared_user;
 use crate::{
-    Array, ArrayPart, Digest, Job, JobContent, JobId, NodeId, Policy, Site, Spec, State, TaskSet, Tasks, Time,
+    Array, ArrayPart, Digest, Job, JobContent, JobId, NodeId, Policy, Site, Spec, State, TaskSet, Tasks,
+    Time, warmed,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -58,7 +59,7 @@ impl State {
             .chain(self.contents.iter().map(|(uid, data)| Kind::Content(pb::ContentRecord { uid, data })))
             .chain(self.reservations().cloned().map(Kind::Reservation))
             .chain(arrays.map(Kind::Array))
-            .chain(self.jobs().map(|job| Kind::Job(job.as_ref().into())))
+            .chain(warmed(self.jobs(), |job| job.warm()).map(|job| Kind::Job(job.as_ref().into())))
             .chain(self.requests.records().map(Kind::Request))
             .chain(self.tokens.records().map(Kind::Token))
             .chain(self.keys.records().map(Kind::Key))
@@ -159,7 +160,7 @@ impl Restore {
     pub fn finish(self) -> Result<State, CorruptRecord> {
         let Self { mut state, has_counters, contents, .. } = self;
         let (site, all) = (state.site.clone(), state.jobs.clone());
-        let jobs = || all.values().map(Arc::as_ref);
+        let jobs = || warmed(all.values().map(Arc::as_ref), Job::warm);
         let (mut index, mut stored) = (Index::default(), None);
         // Beside each other, since a controller that restarts waits for all three.
         std::thread::scope(|scope| {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::index::update_watchers;
-use crate::{Job, JobId, Phase, State, Time};
+use crate::{Job, JobId, Phase, State, Time, warmed};
 
 /// A finished job stays at least this long, so that a dependency that found it unfinished when the
 /// controller looked still finds it when the submission is applied.
@@ -95,7 +95,7 @@ impl State {
     /// After a change that concerns every job.
     pub(crate) fn rebuild_queues(&mut self) {
         let mut queues = self.queues.emptied();
-        let offered = self.jobs().map(Arc::as_ref).filter(|job| self.is_offered(job));
+        let offered = warmed(self.jobs().map(Arc::as_ref), Job::warm).filter(|job| self.is_offered(job));
         queues.refill(&self.site, &self.policy, offered);
         self.queues = queues;
     }

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use berth_proto as pb;
@@ -23,6 +24,8 @@ use crate::{Error, Feed, Header, History, Result, Row, Snapshots, lock, unblock}
 const SNAPSHOT_BYTES: u64 = 16 << 20;
 const DUE_AT_PART: u64 = 2;
 const WELCOME_AT_PART: u64 = 8;
+/// A small command can take seconds, so toward a welcome snapshot each millisecond of work counts as this much.
+const BYTES_PER_MS: u64 = 32 << 10;
 /// What an entry counts for, however small it is: with the above, 32,768 entries.
 const ENTRY_BYTES: u64 = 512;
 
@@ -37,11 +40,12 @@ pub enum SnapshotNeed {
 }
 
 impl SnapshotNeed {
-    /// `last` gives the size of the last snapshot, and the log has `grown` since.
-    fn after(grown: u64, last: impl FnOnce() -> u64) -> Self {
-        match (grown >= SNAPSHOT_BYTES).then(last) {
-            Some(last) if grown >= last / DUE_AT_PART => Self::Due,
-            Some(last) if grown >= last / WELCOME_AT_PART => Self::Welcome,
+    /// `last` gives the size of the last snapshot. The log has `grown` since, by entries that `took` so long.
+    fn after(grown: u64, took: Duration, last: impl FnOnce() -> u64) -> Self {
+        let weight = grown.max(BYTES_PER_MS * took.as_millis() as u64);
+        match (weight >= SNAPSHOT_BYTES).then(last) {
+            Some(last) if grown >= SNAPSHOT_BYTES.max(last / DUE_AT_PART) => Self::Due,
+            Some(last) if weight >= last / WELCOME_AT_PART => Self::Welcome,
             _ => Self::None,
         }
     }
@@ -105,6 +109,7 @@ struct Live {
     /// Since the last snapshot was begun.
     entries: u64,
     bytes: u64,
+    took: Duration,
     trails: Trails,
 }
 
@@ -117,12 +122,12 @@ impl Live {
     fn run(&mut self, commands: Commands) -> Result<Vec<Applied>> {
         let foresight = commands.take_foresight().filter(|foresight| foresight.follows == self.commands);
         let applied = match foresight {
-            Some(Foresight { state, applied, .. }) => {
+            Some(Foresight { state, applied, took, .. }) => {
                 debug_assert!(
                     self.apply_each(commands)? == applied,
                     "the leader's copy of the state has diverged"
                 );
-                self.state = state;
+                (self.state, self.took) = (state, self.took + took);
                 applied
             }
             None => self.apply_each(commands)?,
@@ -132,7 +137,10 @@ impl Live {
     }
 
     fn apply_each(&mut self, commands: Commands) -> Result<Vec<Applied>> {
-        Ok(commands.decode()?.iter().map(|command| self.state.apply(command)).collect())
+        let began = Instant::now();
+        let applied = commands.decode()?.iter().map(|command| self.state.apply(command)).collect();
+        self.took += began.elapsed();
+        Ok(applied)
     }
 
     fn apply(&mut self, entry: Entry, rows: &mut Vec<Row>) -> Result<Vec<Applied>> {
@@ -252,7 +260,7 @@ impl Machine {
         let need = match self.snapshot_entries {
             Some(entries) if live.entries >= entries => SnapshotNeed::Due,
             Some(_) => SnapshotNeed::None,
-            None => SnapshotNeed::after(live.bytes, || self.snapshots.bytes()),
+            None => SnapshotNeed::after(live.bytes, live.took, || self.snapshots.bytes()),
         };
         self.publications.snapshot_need.send_if_modified(|was| std::mem::replace(was, need) != need);
         Ok(())
@@ -278,7 +286,7 @@ impl RaftStateMachine<Types> for Machine {
 
     async fn get_snapshot_builder(&mut self) -> Builder {
         let mut live = lock(&self.live);
-        (live.entries, live.bytes) = (0, 0);
+        (live.entries, live.bytes, live.took) = (0, 0, Duration::ZERO);
         self.publications.snapshot_need.send_replace(SnapshotNeed::None);
         Builder { machine: self.clone(), state: live.state.clone(), header: live.header.clone() }
     }
@@ -325,12 +333,16 @@ impl RaftSnapshotBuilder<Types> for Builder {
 
 #[cfg(test)]
 mod tests {
+    use super::Duration;
     use super::SnapshotNeed::{self, Due, None, Welcome};
 
     #[test]
     fn a_large_state_welcomes_a_snapshot_long_before_one_is_due() {
-        let need = |grown_mb: u64, last_mb: u64| SnapshotNeed::after(grown_mb << 20, || last_mb << 20);
-        assert_eq!([15, 16].map(|grown| need(grown, 0)), [None, Due]);
-        assert_eq!([49, 50, 199, 200].map(|grown| need(grown, 400)), [None, Welcome, Welcome, Due]);
+        let need = |grown_mb: u64, took_s, last_mb: u64| {
+            SnapshotNeed::after(grown_mb << 20, Duration::from_secs(took_s), || last_mb << 20)
+        };
+        assert_eq!([15, 16].map(|grown| need(grown, 0, 0)), [None, Due]);
+        assert_eq!([49, 50, 199, 200].map(|grown| need(grown, 0, 400)), [None, Welcome, Welcome, Due]);
+        assert_eq!([1, 2, 1000].map(|took_s| need(1, took_s, 400)), [None, Welcome, Welcome]);
     }
 }

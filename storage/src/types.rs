@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use berth_proto as pb;
 use berth_state::{Applied, State};
@@ -47,6 +48,8 @@ pub struct Foresight {
     pub follows: u64,
     pub state: State,
     pub applied: Vec<Applied>,
+    /// About what applying them again would take.
+    pub took: Duration,
 }
 
 impl PartialEq for Commands {

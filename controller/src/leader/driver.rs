@@ -135,6 +135,7 @@ impl Driver {
         let Published { state, commands: mut follows, .. } = Published::clone(&self.replica.published());
         let mut leader = Leader::new(state, founding, self.clock());
         let (mut waiting, mut pace) = (std::collections::VecDeque::new(), Pace::default());
+        let mut took = Duration::ZERO;
         loop {
             let patience = match pace.wait(self.began.elapsed(), leader.is_full(), leader.writers()) {
                 Some(Duration::ZERO) if waiting.is_empty() && leader.is_idle() => {
@@ -155,14 +156,17 @@ impl Driver {
                 }
             }
             leader.set_clock(self.clock());
+            let began = Instant::now();
             while let Some(input) = if leader.is_full() { None } else { waiting.pop_front() } {
                 leader.handle(input);
             }
+            // Heartbeats alone leave nothing to replay.
+            took = if leader.is_idle() { Duration::ZERO } else { took + began.elapsed() };
             if pace.wait(self.began.elapsed(), leader.is_full(), leader.writers()) == Some(Duration::ZERO)
                 && let Some(mut batch) = self.cycle(&mut leader)
             {
-                let applied = std::mem::take(&mut batch.expected);
-                let foresight = Foresight { follows, state: leader.state().clone(), applied };
+                let (applied, took) = (std::mem::take(&mut batch.expected), std::mem::take(&mut took));
+                let foresight = Foresight { follows, state: leader.state().clone(), applied, took };
                 follows += batch.commands.len() as u64;
                 let commands = Commands::new(std::mem::take(&mut batch.commands)).foreseen(foresight);
                 let commit = self.replica.propose(self.term, commands);

@@ -132,8 +132,7 @@ impl<'a> Tail<'a> {
         // Looking up each job would cost more than all the rest, so one walk finds those that their tickets
         // do not describe.
         let (mut special, mut waiting) = (HashMap::new(), Vec::new());
-        let all = Vec::from_iter(state.jobs());
-        let all = warmed(&all, |job| job.warm()).copied();
+        let all = warmed(state.jobs(), |job| job.warm());
         for job in all.filter(|job| job.phase() == Phase::Pending && job.hold == Hold::None) {
             let has_one_shape = job.spec.partitions.len() == 1 && job.resources().features.is_empty();
             if !state.is_in_line(job) {

@@ -150,7 +150,7 @@ impl Queues {
     /// Holds these jobs and no others, sooner than by inserting each.
     pub(crate) fn refill<'a>(&mut self, site: &Site, policy: &Policy, jobs: impl Iterator<Item = &'a Job>) {
         *self = self.emptied();
-        let mut entries = Vec::with_capacity(jobs.size_hint().1.unwrap_or(0));
+        let mut entries = Vec::new();
         for job in jobs {
             let line = Line::of(policy, job);
             let queues =

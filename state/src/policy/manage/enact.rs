@@ -120,10 +120,10 @@ impl State {
                         || accounts.contains(&job.spec.account)
                         || job.partitions().iter().any(|name| partitions.contains(name)))
         };
-        let (all, most) = (Vec::from_iter(self.jobs()), (self.jobs.len() / 8).max(100));
+        let most = (self.jobs.len() / 8).max(100);
         let warm =
-            |job: &&Arc<Job>| _ = black_box((Arc::as_ptr(&job.owner), is_by_terms && job.spec.nice == 0));
-        let found = warmed(&all, warm).copied().filter(is_concerned).take(most + 1);
+            |job: &Arc<Job>| _ = black_box((Arc::as_ptr(&job.owner), is_by_terms && job.spec.nice == 0));
+        let found = warmed(self.jobs(), warm).filter(is_concerned).take(most + 1);
         Some(Vec::from_iter(found.cloned())).filter(|jobs| jobs.len() <= most)
     }
 
