@@ -9,6 +9,9 @@ use berth_state::{Event, Job, JobId, Phase, State, Time};
 
 use crate::pass::{Interrupted, Ledger, Seen, schedule};
 
+/// With more lines than this, ranking them anew every few minutes would be nearly all the work of a forecast.
+const MOST_LINES_RANKED: usize = 2000;
+
 /// `run_s` says how long a job that has started runs, or `None` for ever.
 pub struct Replay<F> {
     state: State,
@@ -25,7 +28,10 @@ pub struct Replay<F> {
 
 impl Replay<fn(&Job) -> Option<u32>> {
     /// Every job runs to its time limit.
-    pub fn to_limits(state: State, now: Time) -> Self {
+    pub fn to_limits(mut state: State, now: Time) -> Self {
+        if state.queues().line_count() > MOST_LINES_RANKED {
+            state.freeze_priorities();
+        }
         Replay::new(state, now, |job| Some(job.spec.time_limit_s).filter(|&limit| limit != pb::UNLIMITED))
     }
 }

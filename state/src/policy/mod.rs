@@ -41,6 +41,8 @@ pub struct Policy {
     ledger: ledger::Ledger,
     /// The state's time.
     now: Time,
+    /// Never in a replicated state.
+    is_frozen: bool,
 }
 
 impl Policy {
@@ -69,7 +71,7 @@ impl Policy {
         // Usage that is only reported need not decay in steps of less than a percent.
         let pb::SitePolicy { period_s, half_life_s, .. } = site.policy;
         let step_s = if self.usage_decides(site) { period_s } else { period_s.max(half_life_s / 100) };
-        (period_s != 0).then(|| self.standing.at.plus_s(step_s))
+        (period_s != 0 && !self.is_frozen).then(|| self.standing.at.plus_s(step_s))
     }
 
     fn usage_decides(&self, site: &Site) -> bool {
@@ -86,6 +88,11 @@ impl Policy {
 impl State {
     pub fn policy(&self) -> &Policy {
         &self.policy
+    }
+
+    /// For a copy that is run forward: priorities and usage are recalculated no more.
+    pub fn freeze_priorities(&mut self) {
+        self.policy.is_frozen = true;
     }
 
     /// With no job to rank or to charge, a recalculation can wait for whatever command comes next.

@@ -64,6 +64,7 @@ impl Policy {
             rules: Arc::new(Rules::new(record.registry?, site)),
             standing: Arc::new(standing),
             ledger,
+            is_frozen: false,
             now,
         })
     }

@@ -99,6 +99,10 @@ impl Queues {
         self.shapes.values()
     }
 
+    pub fn line_count(&self) -> usize {
+        self.lines.len()
+    }
+
     /// The shape held against the site, which costs nothing if some queued job has it.
     pub fn fit(&self, site: &Site, shape: Shape) -> Arc<Fit> {
         self.shapes.get(&shape).map_or_else(|| Arc::new(Fit::new(site, shape)), |queue| queue.fit.clone())
