@@ -19,6 +19,8 @@ use crate::process::cpu_time;
 
 const SPELL: Duration = Duration::from_secs(10);
 const USERS: u32 = 20;
+/// Enough to keep it busy.
+const CALLERS_PER_FOLLOWER: usize = 32;
 const JOBS_PER_USER: usize = 2000;
 /// Of a core. Five controllers and their callers must fit on two.
 const QUOTA_PERCENT: u32 = 20;
@@ -103,7 +105,7 @@ fn serve(followers: u64, is_by_user: bool) -> (f64, f64) {
     let (answered, began) = (Arc::new(AtomicUsize::new(0)), Instant::now());
     let counter = answered.clone();
     let used = shares(&pids, || {
-        crowd.call(32, move |controllers, number| {
+        crowd.call(CALLERS_PER_FOLLOWER * followers as usize, move |controllers, number| {
             let (uid, counter) = (FIRST_UID + number as u32 % USERS, counter.clone());
             async move {
                 let (mut filter, id) =
